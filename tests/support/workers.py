@@ -1,6 +1,7 @@
 """The `mailer` command as a real process, with a clean environment and quick timings.
 
 Settings are keywords: `connections=1` sets MAILER_CONNECTIONS, `sentry_dsn=...` sets SENTRY_DSN, None unsets.
+`pythonpath=DIRECTORY` runs the copy of mailer that is there.
 """
 
 import json
@@ -17,7 +18,7 @@ SLOW_RETRIES = {"retry_min_seconds": 600, "retry_max_seconds": 600}  # No second
 
 def environment(settings):
     return {"PATH": os.environ["PATH"]} | {
-        (name if name.startswith("sentry_") else f"mailer_{name}").upper(): str(value)
+        (name if name.startswith(("sentry_", "pythonpath")) else f"mailer_{name}").upper(): str(value)
         for name, value in settings.items()
         if value is not None
     }
