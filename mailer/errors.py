@@ -11,5 +11,16 @@ class BadSetting(MailerError):
     exit_code = 2
 
 
-class WrongSchema(MailerError):
-    """The database's schema is not the one that this code was written for."""
+class NoDatabaseUrl(BadSetting):
+    def __init__(self) -> None:
+        super().__init__(
+            "MAILER_DATABASE_URL is not set: write postgresql://user:password@host:5432/database"
+        )
+
+
+class SchemaTooOld(MailerError):
+    """This mailer needs `mailer migrate` to be run first."""
+
+
+class SchemaTooNew(MailerError):
+    """The database has been upgraded, and no longer serves this mailer."""

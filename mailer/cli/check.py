@@ -15,8 +15,10 @@ from mailer.cli import advice, summary
 from mailer.cli.output import json_option, plain, print_json
 from mailer.config.relay import is_loopback
 from mailer.errors import BadSetting, MailerError
+from mailer.policy.stored import Given, Stored
 from mailer.smtp.connecting import Connector, NotConnected
-from mailer.store import migrations, server
+from mailer.store import schema, server
+from mailer.store import settings as stored_settings
 from mailer.store.database import Database, DatabaseError
 from mailer.telemetry.sentry import Sentry
 
@@ -61,7 +63,7 @@ def check(as_json: bool) -> None:
 
 async def _try_all(settings: config.Settings) -> list[Finding]:
     relays = [_try_relay(name, relay) for name, relay in settings.relays.items()]
-    groups = await asyncio.gather(_try_database(settings.database_url), *relays)
+    groups = await asyncio.gather(_try_database(settings), *relays)
     findings = [finding for group in groups for finding in group]
     if not relays:
         fix = "Set MAILER_SMTP_URL to smtp://user:password@host:587."
@@ -86,10 +88,10 @@ def _routes(settings: config.Settings) -> Iterator[Finding]:
         yield Finding("warning", f"relay {name}", "no queue uses it", "Add it to a queue's `relays`.")
 
 
-async def _try_database(url: str) -> list[Finding]:
+async def _try_database(settings: config.Settings) -> list[Finding]:
     findings = []
     try:
-        with contextlib.closing(Database(url, timeout=_PATIENCE_SECONDS)) as database:
+        with contextlib.closing(Database(settings.database_url, timeout=_PATIENCE_SECONDS)) as database:
             found = await server.describe(database)
             if found.major < 14:
                 return [
@@ -102,14 +104,36 @@ async def _try_database(url: str) -> list[Finding]:
             if not found.fsync:
                 fix = "Turn it on: after a power cut, mail could be lost or sent twice."
                 findings.append(Finding("warning", "database", "fsync is off", fix))
-            await migrations.require_current(database)
-            findings.append(Finding("ok", "database", "the schema is up to date"))
+            findings.append(_schema(await schema.require_usable(database)))
+            findings += _stored(await stored_settings.read(database), settings.to_store)
     except DatabaseError as error:
         detail = str(error).removeprefix("database: ")
         findings.append(Finding("failed", "database", detail, advice.for_database(error)))
     except MailerError as error:
         findings.append(Finding("failed", "database", str(error)))
     return findings
+
+
+def _schema(found: schema.Versions) -> Finding:
+    if found.code < schema.VERSION:
+        detail = f"the schema is at version {found.code}, and this mailer has {schema.VERSION}"
+        return Finding("warning", "database", detail, "Run `mailer migrate`.")
+    if found.code > schema.VERSION:
+        return Finding(
+            "ok", "database", f"the schema is at the later version {found.code}, which serves this mailer"
+        )
+    return Finding("ok", "database", "the schema is up to date")
+
+
+def _stored(stored: Stored, given: list[Given]) -> Iterator[Finding]:
+    shown, ours = stored.shown(), {value.key: value.text for value in given}
+    for key in shown | ours:
+        now = shown.get(key, "none")
+        if ours.get(key, now) == now:
+            yield Finding("ok", f"stored {key}", now)
+        else:
+            change = f"A worker with these settings will change it to {ours[key]}, for all workers."
+            yield Finding("warning" if key in shown else "ok", f"stored {key}", now, change)
 
 
 async def _try_relay(name: str, relay: config.Relay) -> list[Finding]:

@@ -14,7 +14,7 @@ from mailer.cli.events_listen import listen
 from mailer.cli.output import json_option, plain, print_json
 from mailer.errors import MailerError
 from mailer.events.reading import FORMATS, Reading
-from mailer.store import migrations
+from mailer.store import schema
 from mailer.store.database import Database
 
 _CHUNK = 1 << 18
@@ -62,7 +62,7 @@ def read(ctx: click.Context, format: str, files: tuple[str, ...], as_json: bool)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The loop runs only between reads, so that a read can simply block, and Ctrl-C can end it.
     with asyncio.Runner() as runner, contextlib.closing(Database(config.database_url())) as database:
-        runner.run(migrations.require_current(database))
+        runner.run(schema.require_usable(database))
         reading = Reading(database, format, _warn)
         try:
             for file in files:

@@ -14,7 +14,7 @@ from mailer.config.values import read_text
 from mailer.errors import BadSetting
 from mailer.events.listener import application
 from mailer.store.database import Database, DatabaseError
-from mailer.store.migrations import require_current
+from mailer.store.schema import require_usable
 from mailer.telemetry import logs
 
 _SHORTEST_SECRET = 16  # It faces the internet, and guesses are not slowed down.
@@ -60,7 +60,7 @@ async def _serve(settings: config.Settings, host: str, port: int, secret: str) -
     async with contextlib.AsyncExitStack() as stack:
         database = stack.enter_context(contextlib.closing(Database(settings.database_url)))
         try:
-            await require_current(database)
+            await require_usable(database)
         except DatabaseError as error:  # Requests get 503 until it is back.
             structlog.get_logger().warning("database_unavailable", error=error.summary)
         app = application(database, secret, _show_link)

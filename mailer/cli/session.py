@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from mailer import config
-from mailer.store import migrations
+from mailer.store import schema
 from mailer.store.database import Database
 
 _Result = TypeVar("_Result")
@@ -17,7 +17,7 @@ def with_database(work: Callable[[Database], Awaitable[_Result]]) -> _Result:
 
     async def run() -> _Result:
         with contextlib.closing(Database(config.database_url())) as database:
-            await migrations.require_current(database)
+            await schema.require_usable(database)
             return await work(database)
 
     return asyncio.run(run())

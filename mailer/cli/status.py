@@ -31,7 +31,7 @@ def status(as_json: bool) -> None:
     concerns = list(_concerns(state))
     if as_json:
         totals = {"parked": state.count("parked"), "failed": state.count("failed")}
-        derived = {"holds": state.holds(), "unserved": state.unserved()}
+        derived = {"holds": state.holds(), "unserved": state.unserved(), "settings": state.settings.shown()}
         print_json({"attention": concerns, **totals, **msgspec.structs.asdict(state), **derived})
         return
     if concerns:
@@ -44,6 +44,7 @@ def status(as_json: bool) -> None:
     _undecided(state)
     _queues(state)
     _workers(state)
+    _settings(state)
     if (stale := state.age(state.counted_at)) >= 1:
         click.secho(f"\nThe counts are {age(stale)} old: large ones are not taken anew each time.", dim=True)
 
@@ -134,8 +135,15 @@ def _workers(state: Overview) -> None:
     _table(("HOST", "PID", "VERSION", "UP", "LAST SEEN", "RELAYS"), rows)
 
 
+def _settings(state: Overview) -> None:
+    layout.heading("Stored for all workers")
+    _table(("SETTING", "VALUE"), list(state.settings.shown().items()))
+
+
 def _table(titles: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:
-    words = ("QUEUE", "CAUSE", "HOST", "RELAYS")
-    layout.table(titles, rows[:_MOST_ROWS], shrink=words, right=set(titles) - {*words, "STATUS", "VERSION"})
+    words = ("QUEUE", "CAUSE", "HOST", "RELAYS", "SETTING")
+    layout.table(
+        titles, rows[:_MOST_ROWS], shrink=words, right=set(titles) - {*words, "STATUS", "VERSION", "VALUE"}
+    )
     if rows[_MOST_ROWS:]:
         layout.paragraph(f"… and {len(rows) - _MOST_ROWS:,} more, which --json shows.")

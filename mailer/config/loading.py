@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from mailer.config.relay import Relay
-from mailer.config.settings import Queue, Settings
+from mailer.config.settings import STORED, Queue, Settings
 from mailer.config.values import read_text
-from mailer.errors import BadSetting
+from mailer.errors import BadSetting, NoDatabaseUrl
 from mailer.policy.rates import parse_rates
 from mailer.policy.replies import Rule, user_rule
 
@@ -48,14 +48,19 @@ def setting_name(relay: str, field: str) -> str:
 
 def in_force(settings: Settings) -> dict[str, object]:
     """Every setting by the name that the user knows, defaults included. Secrets are not hidden."""
-    values = {variable(field): getattr(settings, field) for field in _OWN}
+    values = {variable(field): _as_typed(settings, field) for field in _OWN}
     for name, relay in settings.relays.items():
-        fields = msgspec.structs.asdict(relay) | {"tls": relay.endpoint.tls}
-        values |= {setting_name(name, field): value for field, value in fields.items()}
+        values |= {setting_name(name, field): _as_typed(relay, field) for field in Relay.__struct_fields__}
+        values[setting_name(name, "tls")] = relay.endpoint.tls
     for name, queue in settings.queues.items():
         values[f"queues.{name}.relays"] = ", ".join(queue.relays) or None
-        values[f"queues.{name}.rate_limit"] = queue.rate_limit
+        values[f"queues.{name}.rate_limit"] = _as_typed(queue, "rate_limit")
     return values
+
+
+def _as_typed(owner: msgspec.Struct, field: str) -> object:
+    value = getattr(owner, field)
+    return None if value is msgspec.UNSET else "none" if value is None and field in STORED else value
 
 
 def load(environ: Mapping[str, str] = os.environ) -> Settings:
@@ -63,9 +68,7 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
     _refuse_unknown(file, [*_OWN, *_FOR_ALL_RELAYS, *_TABLES], "")
     settings = _build(Settings, _from_table(file, _OWN, "") | _from_environment(environ, _OWN), "settings")
     if not settings.database_url:
-        raise BadSetting(
-            "MAILER_DATABASE_URL is not set: write postgresql://user:password@host:5432/database"
-        )
+        raise NoDatabaseUrl
 
     shared = _from_table(file, _FOR_ALL_RELAYS, "") | _from_environment(environ, _FOR_ALL_RELAYS)
     if smtp := _from_environment(environ, _SMTP):
@@ -157,6 +160,8 @@ def _build(kind: type[_Struct], given: _Given, place: str) -> _Struct:
         value, source = given[field.name]
         if isinstance(value, str):
             value = value.strip().lower() if field.name in _ANY_CASE else value.strip()
+            if field.name in STORED and value.lower() == "none":
+                value = None
         try:
             values[field.name] = msgspec.convert(value, field.type, strict=False)
             if field.name == "rate_limit":

@@ -4,10 +4,9 @@ import ipaddress
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from mailer.config.values import Count, Seconds, Text, read_text
-from mailer.policy.rates import Rate, parse_rates
 
 _URL_FORM = "url must look like smtp://user:password@host:587 or smtps://host:465"
 # Each is given as a value, or as NAME_file.
@@ -59,8 +58,8 @@ class Relay(Struct, kw_only=True):
         Meta(description="ses, postmark, sendgrid or mailgun"),
     ] = None
     connections: Count = 3
-    max_connections: Count | None = None  # Over all workers.
-    rate_limit: Text | None = None
+    max_connections: Count | UnsetType | None = UNSET  # Over all workers.
+    rate_limit: Text | UnsetType | None = UNSET
     messages_per_connection: Count = 100
     idle_seconds: Seconds = 5.0  # SES hangs up after about 10.
     timeout_seconds: Seconds = 60.0
@@ -105,10 +104,6 @@ class Relay(Struct, kw_only=True):
     @property
     def uses_oauth(self) -> bool:
         return bool(self.oauth_token_file or self.oauth_token_url)
-
-    @property
-    def rates(self) -> list[Rate]:
-        return parse_rates(self.rate_limit)
 
     @property
     def endpoint(self) -> Endpoint:

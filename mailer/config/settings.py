@@ -2,23 +2,23 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from mailer.config.relay import Relay
-from mailer.config.values import Count, Listen, Seconds, SecondsOrZero, Text
+from mailer.config.values import Count, Listen, Retention, Seconds, SecondsOrZero, Text
 from mailer.policy.backoff import Backoff
-from mailer.policy.rates import Rate, parse_rates
+from mailer.policy.rates import parse_rates
 from mailer.policy.replies import Rule
 from mailer.policy.routing import Routes
+from mailer.policy.stored import Given, Kind
+
+# The database stores these. UNSET follows what is stored. None, typed as `none`, removes the limit.
+STORED = ("keep_content_seconds", "keep_history_seconds", "max_connections", "rate_limit")
 
 
 class Queue(Struct, kw_only=True):
     relays: Annotated[list[str], Meta(description='a list of names, such as ["ses", "backup"]')] = []
-    rate_limit: Text | None = None
-
-    @property
-    def rates(self) -> list[Rate]:
-        return parse_rates(self.rate_limit)
+    rate_limit: Text | UnsetType | None = UNSET
 
 
 class Settings(Struct, kw_only=True):
@@ -32,8 +32,8 @@ class Settings(Struct, kw_only=True):
     max_attempts: Count | None = None
     give_up_seconds: SecondsOrZero = 4 * 86400.0
     shutdown_seconds: SecondsOrZero = 25.0
-    keep_content_seconds: SecondsOrZero = 7 * 86400.0
-    keep_history_seconds: SecondsOrZero = 90 * 86400.0
+    keep_content_seconds: Retention | UnsetType | None = UNSET
+    keep_history_seconds: Retention | UnsetType | None = UNSET
     remind_seconds: Seconds = 3600.0
     overdue_seconds: Seconds = 900.0
     sentry_monitor: Annotated[str, Meta(pattern=r"^[\w-]{1,50}$", description="a monitor's slug")] | None = (
@@ -64,6 +64,18 @@ class Settings(Struct, kw_only=True):
         lone = list(self.relays) if len(self.relays) == 1 else []
         others = ["default"] if "default" in self.relays else [] if named else lone
         return Routes({name: named.get(name, others or lone) for name in self.queues}, others)
+
+    @property
+    def to_store(self) -> list[Given]:
+        owners: list[tuple[Kind, str, Struct]] = [("all", "", self)]
+        owners += [("relay", name, relay) for name, relay in self.relays.items()]
+        owners += [("queue", name, queue) for name, queue in self.queues.items()]
+        return [
+            Given(setting, kind, name, (parse_rates(value) or None) if isinstance(value, str) else value)
+            for kind, name, owner in owners
+            for setting in STORED
+            if (value := getattr(owner, setting, UNSET)) is not UNSET
+        ]
 
     @property
     def backoff(self) -> Backoff:

@@ -5,6 +5,8 @@ import re
 from email.errors import HeaderParseError
 from email.header import decode_header, make_header
 
+import idna.uts46data  # Otherwise loaded on first use, when an install may be replacing its file.
+
 from mailer.message.model import Address, BadAddress
 from mailer.message.text import one_line
 
@@ -96,8 +98,6 @@ def _domain(text: str) -> str:
     if not text:
         raise BadAddress("the address has nothing after the '@'")
     if not text.isascii() and len(text) <= MAX_SPEC:
-        import idna  # Its tables are slow to load, and most workers never need them.
-
         try:
             text = idna.encode(text, uts46=True).decode("ascii")
         except ValueError:

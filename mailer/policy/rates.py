@@ -10,16 +10,6 @@ class Rate(NamedTuple):
     recipients: int
     seconds: int
 
-    @property
-    def is_paced(self) -> bool:
-        """Spread evenly, so that urgent mail never waits for a window to pass. Longer ones are quotas."""
-        return self.seconds <= 60
-
-    @property
-    def is_counted(self) -> bool:
-        """Never exceeded in any window. A limit per second is only paced: one message may exceed it."""
-        return self.seconds >= 60
-
 
 def parse_rates(text: str | None) -> list[Rate]:
     # A comma with three digits after it, and digits before, groups thousands.
@@ -28,6 +18,12 @@ def parse_rates(text: str | None) -> list[Rate]:
     if len({rate.seconds for rate in rates}) < len(rates):
         raise ValueError("gives two limits for the same period")
     return rates
+
+
+def as_text(rates: list[Rate]) -> str:
+    return ",".join(
+        f"{rate.recipients}/{_UNITS[rate.seconds][0]}" for rate in sorted(rates, key=lambda r: r.seconds)
+    )
 
 
 def _rate(text: str) -> Rate:

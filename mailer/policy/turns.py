@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 # A queue that empties is remembered: if it came back first in line, two such could shut out a backlog.
 _MOST_REMEMBERED = 100_000
 
 
-class Line(NamedTuple):
+class Line(Struct, frozen=True):
     """The head of the waiting mail that shares a queue, a lane and a priority."""
 
     queue: str

@@ -1,6 +1,7 @@
 """Access tokens for XOAUTH2: from a file, or from a token endpoint (RFC 6749 §4.4 and §6)."""
 
 import asyncio
+import importlib
 import os
 import re
 import time
@@ -47,6 +48,8 @@ class Tokens:
         self._renew_at = 0.0
         self._fetching: asyncio.Task[str] | None = None
         self._successor: dict[str, str] = {}  # The newest refresh token, under the configured one.
+        if relay.oauth_token_url:  # Now, since an install may replace its files before it is first needed.
+            importlib.import_module("aiohttp")
 
     async def current(self) -> str:
         if self._relay.oauth_token_file:

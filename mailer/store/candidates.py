@@ -26,7 +26,9 @@ async def by_message_id(database: Database, message_ids: Collection[str]) -> dic
     """Attempts whose dot may have left, by Message-ID without its angle brackets."""
     found = defaultdict(list)
     if message_ids:
-        query = "SELECT * FROM mailer.attempts_carrying($1, $2)"
+        query = """SELECT message_id, message, token, state, reply, started_at, finished_at,
+                       recipients, is_unique
+                   FROM mailer.attempts_carrying($1, $2)"""
         for message_id, *fields in await database.fetch(query, list(message_ids), MOST + 1):
             found[message_id].append(Candidate(*fields))
     return found

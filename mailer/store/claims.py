@@ -1,6 +1,6 @@
 """Finding and leasing mail."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 from uuid import UUID
 
@@ -10,12 +10,19 @@ import msgspec
 from mailer.message import Attachment, Content
 from mailer.policy.outcome import History
 from mailer.policy.turns import Line
+from mailer.store import schema
 from mailer.store.database import Database
-from mailer.store.limits import Limits
 
 # A larger message is loaded only when a connection is ready for it, and is composed in a thread.
 INLINE_SIZE = 256 * 1024
 _CLAIM_BYTES = 8 * 1024 * 1024
+
+# The first twelve columns are the fields of a Claim.
+_CLAIM = """
+SELECT (lease).token, (step).message, (lease).resend, (lease).failures, (lease).failing_for, (lease).waits,
+    (lease).reconnects, (step).batch_size, (lease).slots, (step).queue, (lease).sender, (lease).size,
+    (step).kind, (step).seconds, (content).*
+FROM mailer.claim($1)"""
 
 Row: TypeAlias = asyncpg.Record  # Of `mailer.content`.
 
@@ -33,10 +40,26 @@ class Claim(History):
     row: Row | None  # The content of a small message.
 
 
-class Refusal(NamedTuple):
-    """A rate limit stopped a claim."""
+class Request(msgspec.Struct, kw_only=True):
+    """The SQL type `mailer.claim_request`, which explains each field."""
 
-    queue: str | None  # None: the relay's.
+    version: int = schema.VERSION
+    relay: str
+    lease_seconds: float
+    lines: list[Line]
+    most: int
+    most_per_queue: int
+    held_senders: list[str] = []
+    unrefused_only: bool = False
+    small_only: bool = False
+    inline_size: int = INLINE_SIZE
+    most_bytes: int = _CLAIM_BYTES
+
+
+class Refusal(NamedTuple):
+    """A rate limit, or an upgrade of the schema, stopped a claim."""
+
+    queue: str | None  # None: it stops all of the relay's mail.
     wait: float
 
 
@@ -49,6 +72,7 @@ class Claimed(NamedTuple):
 
 class Survey(NamedTuple):
     lines: list[Line]
+    notifies: bool  # Whether INSERTs on this server ever NOTIFY.
     stirred: bool  # An INSERT that will not NOTIFY may be about to commit.
     paused: list[str]
 
@@ -61,49 +85,28 @@ async def listen(database: Database, heard: Callable[[], None], check_every: flo
 
 
 async def survey(database: Database, *, sleepy: bool) -> Survey:
-    rows = await database.fetch("SELECT * FROM mailer.survey($1)", sleepy)
-    lines = [Line(*row[:5]) for row in rows if row["queue"] is not None]
-    return Survey(lines, rows[0]["stirred"], rows[0]["paused"])
-
-
-async def claim(
-    database: Database,
-    lines: Sequence[Line],
-    *,
-    most: int,
-    share: int,
-    held: list[str],
-    unrefused_only: bool,
-    small_only: bool,
-    relay: str,
-    lease: float,
-    limits: Limits | None,
-) -> Claimed:
     rows = await database.fetch(
-        """SELECT token, message, resend, failures, failing_for, waits, reconnects, batch_size, slots,
-               queue, sender, size, wait, (content).*
-           FROM mailer.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)""",
-        [line.queue for line in lines],
-        [line.lane for line in lines],
-        [line.priority for line in lines],
-        *(most, share, held, unrefused_only, small_only, relay, lease, INLINE_SIZE, _CLAIM_BYTES),
-        limits and msgspec.json.encode(limits).decode(),
+        "SELECT queue, lane, priority, head, due_in, notifies, stirred, paused FROM mailer.survey($1)", sleepy
     )
+    lines = [Line(*row[:5]) for row in rows if row["queue"] is not None]
+    return Survey(lines, *rows[0][5:])
+
+
+async def claim(database: Database, request: Request) -> Claimed:
+    rows = await database.fetch(_CLAIM, msgspec.json.encode(request).decode())
     claimed = Claimed([], [], [], [])
     for row in rows:
-        if row["token"]:
-            claimed.claims.append(_claim_of(row))
-        elif row["wait"]:
-            claimed.refusals.append(Refusal(row["queue"], row["wait"]))
-        elif row["slots"]:
-            claimed.suppressed.append((row["message"], row["queue"]))
-        else:
-            claimed.expired.append((row["message"], row["queue"]))
+        match row["kind"]:
+            case "leased":
+                content = None if row["id"] is None else row
+                claimed.claims.append(Claim(*row[:12], row=content))  # type: ignore[misc]
+            case "wait":
+                claimed.refusals.append(Refusal(row["queue"], row["seconds"]))
+            case "expired":
+                claimed.expired.append((row["message"], row["queue"]))
+            case "suppressed":
+                claimed.suppressed.append((row["message"], row["queue"]))
     return claimed
-
-
-def _claim_of(row: asyncpg.Record) -> Claim:
-    return Claim(*row[:12], row=None if row["id"] is None else row)  # type: ignore[misc]
 
 
 async def load(database: Database, token: UUID) -> Row | None:

@@ -27,9 +27,10 @@ class DatabaseError(MailerError):
     """A query failed, or the server could not be reached. A write may or may not have committed."""
 
     def __init__(self, error: Exception) -> None:
-        # A server's DETAIL and CONTEXT lines can quote a row.
+        # A server's DETAIL and CONTEXT lines can quote a row, so they stay out of the text.
         text = getattr(error, "message", None) or str(error) or "no answer in time"
         self.problem = text.splitlines()[0]
+        self.detail = "; ".join((getattr(error, "detail", None) or "").splitlines())
         self.sqlstate: str = getattr(error, "sqlstate", None) or ""
         super().__init__(f"database: {self.problem}{_WHICH_GRANT if self.is_denied else ''}")
 

@@ -53,7 +53,9 @@ async def _record_batch(database: Database, reports: list[tuple[object, ...]]) -
     tries = 1
     while True:
         try:
-            rows = await database.fetch("SELECT * FROM mailer.record_events($1)", reports)
+            rows = await database.fetch(
+                "SELECT settled, noted, suppressed, not_ours FROM mailer.record_events($1)", reports
+            )
         except DatabaseError as error:
             if error.sqlstate != _LOCK_NOT_AVAILABLE or tries == _LOCK_TRIES:
                 raise

@@ -3,33 +3,16 @@
 from collections.abc import Mapping
 from uuid import UUID
 
-from msgspec import Struct
-
 from mailer.store.database import Database
 
 
-class Limit(Struct):
-    key: str
-    queue: str | None  # None: the relay's.
-    recipients: int
-    seconds: int
-    paced: bool
-    counted: bool
-
-
-class Limits(Struct):
-    """Those that bear on one claim."""
-
-    relay: list[Limit]
-    queues: dict[str, list[Limit]]
-
-
-async def refund(database: Database, unused: Mapping[str, int]) -> None:
-    await database.fetch("SELECT mailer.refund($1, $2)", list(unused), list(unused.values()))
+async def refund(database: Database, relay: str, unused: Mapping[str, int]) -> None:
+    """`unused` is recipients, by queue."""
+    await database.fetch("SELECT mailer.refund($1, $2, $3)", relay, list(unused), list(unused.values()))
 
 
 async def share_connections(
-    database: Database, relay: str, worker: UUID, *, in_use: int, wanted: int, most: int, lease: float
+    database: Database, relay: str, worker: UUID, *, in_use: int, wanted: int, lease: float
 ) -> int:
-    query = "SELECT mailer.share_connections($1, $2, $3, $4, $5, $6)"
-    return int(await database.value(query, relay, worker, in_use, wanted, most, lease))
+    query = "SELECT mailer.share_connections($1, $2, $3, $4, $5)"
+    return int(await database.value(query, relay, worker, in_use, wanted, lease))

@@ -32,17 +32,15 @@ async def exchange(
 ) -> Receipt:
     """One durable commit, safe to repeat."""
     [(busy, lost)] = await database.fetch(
-        "SELECT * FROM mailer.exchange($1, $2, $3, $4)",
+        "SELECT busy, lost FROM mailer.exchange($1, $2, $3, $4)",
         *(_encode(outcomes).decode(), _encode(marks).decode(), renewals, lease),
     )
     return Receipt(set(busy), set(lost))
 
 
 async def reap(database: Database, delays: list[float], give_up_seconds: float) -> list[Reaped]:
-    return [
-        Reaped(*row)
-        for row in await database.fetch("SELECT * FROM mailer.reap($1, $2)", delays, give_up_seconds)
-    ]
+    rows = await database.fetch("SELECT id, queue, outcome FROM mailer.reap($1, $2)", delays, give_up_seconds)
+    return [Reaped(*row) for row in rows]
 
 
 async def expire(database: Database, most: int) -> list[tuple[int, str]]:

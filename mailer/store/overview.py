@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from mailer.policy.routing import Routes
+from mailer.policy.stored import Stored
 from mailer.store.database import Database
 
 PauseKind = Literal["all", "queue", "relay"]
@@ -73,6 +74,7 @@ class Overview(Struct):
     undecided: list[Undecided]
     workers: list[Worker]
     pauses: list[Pause]
+    settings: Stored
 
     def count(self, status: str) -> int:
         return sum(group.count for group in self.undecided if group.status == status)
@@ -111,7 +113,8 @@ async def overview(database: Database, *, ahead: bool = False) -> Overview:
 
 async def outcomes_by_hour(database: Database) -> list[Tally]:
     """For the last week. Hours with no attempts are left out."""
-    return [Tally(*row) for row in await database.fetch("SELECT * FROM mailer.outcomes_by_hour()")]
+    rows = await database.fetch("SELECT hour, outcome, count FROM mailer.outcomes_by_hour()")
+    return [Tally(*row) for row in rows]
 
 
 async def set_pause(

@@ -1,11 +1,18 @@
 """What a worker does besides delivering."""
 
+from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
 
 from mailer.store.database import Database
 from mailer.store.overview import Report
+
+
+class Pruned(NamedTuple):
+    erased: int  # Messages that lost their content.
+    deleted: int
+    more: bool
 
 
 async def report(database: Database, worker: UUID, state: Report | None) -> None:
@@ -20,6 +27,6 @@ async def trade_alerts(database: Database, alerts: str, *, leaving: bool) -> lis
     return [row[0] for row in await database.fetch("SELECT mailer.trade_alerts($1, $2)", alerts, leaving)]
 
 
-async def prune(database: Database, keep_content: float, keep_history: float, most: int) -> int:
-    count: int = await database.value("SELECT mailer.prune($1, $2, $3)", keep_content, keep_history, most)
-    return count
+async def prune(database: Database, most: int) -> Pruned:
+    [row] = await database.fetch("SELECT erased, deleted, more FROM mailer.prune($1)", most)
+    return Pruned(*row)

@@ -6,7 +6,7 @@ from typing import Any
 import structlog
 from msgspec import Struct
 
-from mailer.errors import WrongSchema
+from mailer.errors import SchemaTooOld
 from mailer.telemetry.privacy import frames_of
 
 log = structlog.get_logger()
@@ -81,10 +81,14 @@ class Alerts:
     def unserved(self, queue: str, every: float) -> None:
         self.add(Alert(f"unserved/{queue}", f"No worker serves queue {queue}", "mailer status", every))
 
+    def not_migrated(self, problem: str, every: float) -> None:
+        title = "A worker waits for the schema to be migrated"
+        self.add(Alert("schema", title, "mailer migrate", every, extra={"detail": problem}))
+
     def crashed(self, error: BaseException) -> None:
         name, frames = type(error).__name__, frames_of(error)
         places = [f"{frame['filename']}:{frame['lineno']} {frame['function']}" for frame in frames]
-        what = str(error) if isinstance(error, WrongSchema) else f"an unexpected {name}"
+        what = str(error) if isinstance(error, SchemaTooOld) else f"an unexpected {name}"
         log.error("crash", error=what, frames=places)
         exception = {"values": [{"type": name, "stacktrace": {"frames": frames}}]}
         self.add(Alert(f"crash/{name}", f"A worker crashed: {what}", "mailer check", exception=exception))

@@ -14,7 +14,7 @@ from yarl import URL
 
 from mailer.errors import BadSetting
 from mailer.store.database import Database, DatabaseError
-from mailer.store.migrations import require_current
+from mailer.store.schema import require_usable
 from mailer.web.access import Gate
 from mailer.web.decisions import Decisions
 from mailer.web.pages import Pages
@@ -68,7 +68,7 @@ async def serve(url: str, host: str, port: int, password: str, announce: Callabl
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with contextlib.closing(Database(url)) as database:
         try:
-            await require_current(database)
+            await require_usable(database)
         except DatabaseError as error:  # The pages say so, until it is back.
             log.warning("database_unavailable", error=error.summary)
         # No access log: a URL can hold an address.

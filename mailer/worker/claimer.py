@@ -66,19 +66,18 @@ class Claimer:
         lines, share = self._turns.order(lines, most)
         if probe:
             lines.sort(key=lambda line: -line.priority)
-        asked_at = monotonic()
-        got, refusals, expired, suppressed = await claims.claim(
-            self._shared.database,
-            lines,
+        request = claims.Request(
+            relay=courier.name,
+            lease_seconds=self._shared.settings.lease_seconds,
+            lines=lines,
             most=most,
-            share=share,
-            held=list(self._senders.holds),
+            most_per_queue=share,
+            held_senders=list(self._senders.holds),
             unrefused_only=unrefused_only,
             small_only=courier.too_large_for_now() > 0,
-            relay=courier.name,
-            lease=self._shared.settings.lease_seconds,
-            limits=courier.permits.for_claim(line.queue for line in lines),
         )
+        asked_at = monotonic()
+        got, refusals, expired, suppressed = await claims.claim(self._shared.database, request)
         for claim in got:
             self._shared.ledger.hold(claim.token, asked_at)
         self._shared.reports.expired(expired)

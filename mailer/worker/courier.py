@@ -29,7 +29,7 @@ class Courier:
         self.shared = shared
         self.standing = Standing(name, shared)
         self._gate, self._pace = self.standing.gate, self.standing.pace
-        self.permits = Permits(name, shared.settings, shared.reports)
+        self.permits = Permits(name, shared.reports)
         self.share = Share(
             name, settings, shared, lambda: len(self._connections), self._share_changed, self._share_lapsed
         )
@@ -44,6 +44,7 @@ class Courier:
         self._timer: asyncio.TimerHandle | None = None
         self._dispatcher_is_waiting = False
         shared.memory.on_release.append(self._stir)
+        shared.stored.on_change += [self.permits.follow, self.share.follow]
 
     @property
     def live(self) -> int:

@@ -107,7 +107,7 @@ class Dispatcher:
     async def _survey(self, *, idle: bool) -> claims.Survey:
         listening = not self._shared.database.is_pooled
         survey = await claims.survey(self._shared.database, sleepy=idle and listening)
-        poll = _POLL if listening else _POLL_WITHOUT_NOTIFY
+        poll = _POLL if listening and survey.notifies else _POLL_WITHOUT_NOTIFY
         self._glance = _FIRST_GLANCE if survey.stirred else min(self._glance * 2, poll)
         return survey
 

@@ -20,6 +20,7 @@ class Endpoints:
         watch: Watch,
         couriers: list[Courier],
         loops: list[Outage],
+        started: asyncio.Event,
         stop: asyncio.Event,
         patience: float,
     ) -> None:
@@ -28,6 +29,7 @@ class Endpoints:
         self._watch = watch
         self._couriers = couriers
         self._loops = loops
+        self._started = started
         self._stop = stop
         self._patience = patience
         app = web.Application()
@@ -52,19 +54,22 @@ class Endpoints:
 
     async def _health(self, _: web.Request) -> web.Response:
         stuck = [loop.task for loop in self._loops if monotonic() - loop.turned_at > self._patience]
-        return _verdict(f"stuck: {', '.join(stuck)}" if stuck and not self._stop.is_set() else None)
+        serving = self._started.is_set() and not self._stop.is_set()
+        return _verdict(f"stuck: {', '.join(stuck)}" if stuck and serving else None)
 
     async def _ready(self, _: web.Request) -> web.Response:
-        return _verdict(
-            "stopping" if self._stop.is_set() else None if self._has_database() else "no database"
-        )
+        if self._stop.is_set():
+            return _verdict("stopping")
+        if not self._started.is_set():
+            return _verdict("waiting for the schema")
+        return _verdict(None if self._has_database() else "no database")
 
     async def _scrape(self, _: web.Request) -> web.Response:
         body = self._metrics.render(self._own_readings() + self._shared_readings())
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     def _has_database(self) -> bool:
-        return all(loop.since is None for loop in self._loops)
+        return self._started.is_set() and all(loop.since is None for loop in self._loops)
 
     def _own_readings(self) -> list[Reading]:
         couriers: dict[tuple[str, ...], Courier] = {(courier.name,): courier for courier in self._couriers}

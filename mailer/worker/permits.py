@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 
-from mailer.config import Settings
-from mailer.policy.rates import Rate
+from mailer.policy.stored import Stored
 from mailer.store import limits
 from mailer.store.claims import Claim, Refusal
 from mailer.store.database import Database
-from mailer.store.limits import Limit, Limits
 from mailer.store.overview import Hold
 from mailer.worker.reports import Reports
 
@@ -25,26 +23,24 @@ _ASK_AGAIN = 5.0
 
 
 class Permits:
-    def __init__(self, relay: str, settings: Settings, reports: Reports) -> None:
+    def __init__(self, relay: str, reports: Reports) -> None:
         self._reports = reports
         self._name = relay
-        self._relay = _limits(f"relay:{relay}", None, settings.relays[relay].rates)
-        self._queues = {
-            name: _limits(f"queue:{name}", name, queue.rates)
-            for name, queue in settings.queues.items()
-            if queue.rates
-        }
+        self._counted: set[str | None] = set()  # Queues whose mail is counted; None for all.
         self._closed_until: dict[str | None, float] = {}  # By queue; None for the relay.
         self._used_up: dict[str | None, Hold] = {}
         self._refused_at: dict[str | None, float] = {}
-        self._unused: Counter[str] = Counter()
-        self.is_paced = any(limit.paced for limit in self._relay)
-        # How many may be claimed before a connection is idle: none below 100 a second.
-        self.ahead = min((int(_AHEAD * x.recipients / x.seconds) for x in self._relay if x.paced), default=0)
+        self._unused: Counter[str] = Counter()  # Recipients, by queue.
+        self.is_paced = False
+        self.ahead = 0  # How many may be claimed before a connection is idle: none below 100 a second.
 
-    def for_claim(self, queues: Iterable[str]) -> Limits | None:
-        of_queues = {queue: self._queues[queue] for queue in queues if queue in self._queues}
-        return Limits(self._relay, of_queues) if self._relay or of_queues else None
+    def follow(self, stored: Stored) -> None:
+        own = [rate for rate in stored.rates if (rate.kind, rate.name) == ("relay", self._name)]
+        self._counted = {rate.name for rate in stored.rates if rate.kind == "queue" and rate.counted}
+        self._counted |= {None for rate in own if rate.counted}
+        paces = [rate.recipients / rate.seconds for rate in own if rate.paced]
+        self.is_paced = bool(paces)
+        self.ahead = int(_AHEAD * min(paces, default=0))
 
     def reopen(self) -> None:
         """Time passes only here, so that one look at the mail sees one state."""
@@ -76,15 +72,14 @@ class Permits:
             self._closed_until[queue] = monotonic() + max(wait, _SHORTEST_WAIT)
 
     def not_used(self, claim: Claim) -> None:
-        for limit in self._relay + self._queues.get(claim.queue, []):
-            if limit.counted:
-                self._unused[limit.key] += len(claim.slots[: claim.batch_size])
+        if None in self._counted or claim.queue in self._counted:
+            self._unused[claim.queue] += len(claim.slots[: claim.batch_size])
 
     async def refund(self, database: Database) -> None:
         # Taken out first: a refund that may have landed is never repeated.
         unused, self._unused = self._unused, Counter()
         if unused:
-            await limits.refund(database, unused)
+            await limits.refund(database, self._name, unused)
 
     def _note_used_up(self, queue: str | None, wait: float) -> None:
         self._refused_at[queue] = monotonic()
@@ -98,7 +93,3 @@ class Permits:
             resumes = f"more can go at {now + timedelta(seconds=wait):%Y-%m-%d %H:%M} UTC"
             self._used_up[queue] = Hold(self._name, None, cause, resumes, now, is_quota=True)
             self._reports.quota_used_up(self._name, queue, cause, wait)
-
-
-def _limits(owner: str, queue: str | None, rates: list[Rate]) -> list[Limit]:
-    return [Limit(f"{owner}/{rate.seconds}", queue, *rate, rate.is_paced, rate.is_counted) for rate in rates]

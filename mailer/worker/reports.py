@@ -9,6 +9,7 @@ from mailer.policy.outcome import Answer, Outcome
 from mailer.store.claims import Claim
 from mailer.store.database import DatabaseError
 from mailer.store.outcomes import Reaped
+from mailer.store.upkeep import Pruned
 from mailer.telemetry.alerts import Alerts
 from mailer.telemetry.privacy import codes_of, domain_of, without_addresses
 
@@ -63,6 +64,10 @@ class Reports:
     def suppressed(self, messages: list[tuple[int, str]]) -> None:
         for message, queue in messages:
             log.info("recipient_suppressed", id=message, queue=queue)
+
+    def pruned(self, pruned: Pruned) -> None:
+        if pruned.erased or pruned.deleted:
+            log.info("mail_pruned", content_erased=pruned.erased, deleted=pruned.deleted)
 
     def not_loaded(self, claim: Claim, error: DatabaseError) -> None:
         log.warning("content_not_loaded", id=claim.id, error=error.summary)

@@ -11,6 +11,7 @@ import structlog
 from mailer.config import Settings
 from mailer.config.values import host_and_port
 from mailer.errors import BadSetting, MailerError
+from mailer.store import schema
 from mailer.store.database import CONNECT_TIMEOUT, Database, DatabaseError
 from mailer.telemetry.alerts import Alerts
 from mailer.telemetry.sentry import Sentry
@@ -21,6 +22,8 @@ from mailer.worker.ledger import Ledger
 from mailer.worker.outage import Outage
 from mailer.worker.reports import Reports
 from mailer.worker.shared import Memory, Shared
+from mailer.worker.starting import wait_for_schema
+from mailer.worker.stored_settings import StoredSettings
 from mailer.worker.tasks import Tasks, cancel
 from mailer.worker.upkeep import Upkeep
 from mailer.worker.watch import Watch
@@ -47,6 +50,7 @@ class Worker:
             )
         self._settings = settings
         self._alerts = alerts = Alerts()
+        self._started = asyncio.Event()
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
         self._crashed = False
@@ -62,8 +66,10 @@ class Worker:
         look_again = asyncio.Event()
         self._ledger = Ledger(self._writes, settings.lease_seconds, Outage("record", alerts), look_again.set)
         self._reports = Reports(alerts)
+        self._stored = StoredSettings(self._database)
         shared = Shared(
             settings,
+            self._stored,
             self._tasks,
             self._ledger,
             self._database,
@@ -80,6 +86,7 @@ class Worker:
         self._upkeep = Upkeep(shared)
         self._watch = Watch(self._chores, routes, self._couriers, shared)
         self._herald = Herald(self._chores, alerts, sentry)
+        self._loops = [self._dispatcher.outage, self._ledger.outage, self._upkeep.outage]
 
     async def run(self, *, drain: bool) -> int:
         """Returns the exit code."""
@@ -91,12 +98,13 @@ class Worker:
             stack.callback(self._herald.send_alone, leaving=True)
             stack.push_async_callback(self._tasks.cancel_all)
             try:
-                while await self._upkeep.once() and drain:
-                    pass
                 if self._settings.metrics_listen:
                     await self._open_endpoints(self._settings.metrics_listen, stack)
                 for number in (signal.SIGTERM, signal.SIGINT):
                     loop.add_signal_handler(number, self._signalled)
+                await self._prepare(drain)
+                if self._stop.is_set():
+                    return int(self._crashed)
                 held = await self._serve(drain)
             except MailerError:
                 raise
@@ -105,19 +113,45 @@ class Worker:
                 return 1
         return int(self._crashed or held or len(self._ledger) > 0)
 
+    async def _prepare(self, drain: bool) -> None:
+        if drain:  # Whatever runs it again and again must not pile up waiting processes.
+            await schema.require_usable(self._database)
+        else:
+            await wait_for_schema(
+                self._database, self._stop, self._settings.overdue_seconds, self._not_migrated
+            )
+        if not self._stop.is_set():
+            await self._stored.store(self._settings.to_store)
+            while await self._upkeep.once() and drain and not self._stop.is_set():
+                pass
+
+    def _not_migrated(self, problem: str) -> None:
+        self._alerts.not_migrated(problem, self._settings.remind_seconds)
+        self._herald.send_alone(leaving=False)
+
     async def _open_endpoints(self, listen: str, stack: contextlib.AsyncExitStack) -> None:
         from mailer.telemetry.metrics import Metrics
         from mailer.worker.endpoints import Endpoints
 
         self._reports.metrics = Metrics()
-        loops = [self._dispatcher.outage, self._ledger.outage, self._upkeep.outage]
         patience = 4 * (self._timeout + CONNECT_TIMEOUT)
-        endpoints = Endpoints(self._reports.metrics, self._watch, self._couriers, loops, self._stop, patience)
+        endpoints = Endpoints(
+            self._reports.metrics,
+            self._watch,
+            self._couriers,
+            self._loops,
+            self._started,
+            self._stop,
+            patience,
+        )
         stack.push_async_callback(endpoints.close)
         await endpoints.open(*host_and_port(listen))
 
     async def _serve(self, drain: bool) -> bool:
         """Returns whether draining left mail behind a hold."""
+        for outage in self._loops:
+            outage.over()  # They have not stood still, however long the worker waited to start.
+        self._started.set()
         start = self._tasks.start
         start("ledger", self._ledger.write())
         start("leases", self._ledger.keep_leases())
@@ -125,11 +159,11 @@ class Worker:
         reporting = [start("alerts", self._herald.run()), start("report", self._watch.report())]
         background = [
             start("listen", self._dispatcher.listen()),
-            start("upkeep", self._upkeep.run()),
+            start("upkeep", self._upkeep.run(self._stop)),
             start("watch", self._watch.look()),
             start("prune", self._watch.prune()),
         ]
-        shares = [courier.share for courier in self._couriers if courier.settings.max_connections]
+        shares = [courier.share for courier in self._couriers]
         sharing = [start("share", loop()) for share in shares for loop in (share.keep, share.enforce)]
         log.info("worker_started", relays=[courier.name for courier in self._couriers])
 

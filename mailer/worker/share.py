@@ -7,6 +7,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from mailer.config import Relay
+from mailer.policy.stored import Stored
 from mailer.store import limits
 from mailer.store.database import DatabaseError
 from mailer.worker.outage import Outage
@@ -38,12 +39,21 @@ class Share:
         self._on_record = False
         self._good_until = self._wanted_until = 0.0
         self._needed = asyncio.Event()
+        self._limited = asyncio.Event()
 
     @property
     def allowed(self) -> int:
-        if self._relay.max_connections is None:
+        if not self._limited.is_set():
             return self._relay.connections
         return self._granted if monotonic() < self._good_until else 0
+
+    def follow(self, stored: Stored) -> None:
+        if self._name not in stored.max_connections:
+            self._limited.clear()
+        elif not self._limited.is_set():
+            # Connections that are open may stay until the database has said how many are this worker's.
+            self._grant(self._opened(), monotonic())
+            self._limited.set()
 
     def want(self) -> None:
         if not self._on_record:
@@ -52,7 +62,7 @@ class Share:
 
     async def keep(self) -> None:
         outage = Outage("connections", self._shared.alerts)
-        while True:
+        while await self._limited.wait():
             self._needed.clear()
             try:
                 await self._renew(wanted=self._opened() > 0 or monotonic() < self._wanted_until)
@@ -65,9 +75,9 @@ class Share:
 
     async def enforce(self) -> None:
         """Apart from `keep`, whose query can hang until other workers have been given this share."""
-        while True:
+        while await self._limited.wait():
             await asyncio.sleep(self._shared.settings.lease_seconds / 12)
-            if self._opened() and monotonic() >= self._good_until:
+            if self._limited.is_set() and self._opened() and monotonic() >= self._good_until:
                 self._on_lapse()
 
     async def give_up(self) -> None:
@@ -75,20 +85,24 @@ class Share:
             await self._renew(wanted=False)
 
     async def _renew(self, *, wanted: bool) -> None:
-        if not self._relay.max_connections or not (wanted or self._on_record):
+        if not (wanted or self._on_record):
             return
         if not wanted:
             self._granted = 0
-        asked_at, lease = monotonic(), self._shared.settings.lease_seconds
+        asked_at = monotonic()
         self._on_record = True
-        self._granted = await limits.share_connections(
+        granted = await limits.share_connections(
             self._shared.database,
             self._name,
             self._id,
             in_use=max(self._opened(), self.allowed),
             wanted=self._relay.connections if wanted else 0,
-            most=self._relay.max_connections,
-            lease=lease,
+            lease=self._shared.settings.lease_seconds,
         )
         self._on_record = wanted
-        self._good_until = asked_at + lease * 2 / 3  # The rest is for closing the connections.
+        self._grant(granted, asked_at)
+
+    def _grant(self, connections: int, at: float) -> None:
+        self._granted = connections
+        # The rest of the lease is for closing the connections.
+        self._good_until = at + self._shared.settings.lease_seconds * 2 / 3

@@ -10,6 +10,7 @@ from mailer.store.database import Database
 from mailer.telemetry.alerts import Alerts
 from mailer.worker.ledger import Ledger
 from mailer.worker.reports import Reports
+from mailer.worker.stored_settings import StoredSettings
 from mailer.worker.tasks import Tasks
 
 # Loading and composing hold about three copies of a message, so this is some 250 MB.
@@ -40,6 +41,7 @@ class Memory:
 @dataclass(frozen=True)
 class Shared:
     settings: Settings
+    stored: StoredSettings
     tasks: Tasks
     ledger: Ledger
     database: Database

@@ -1,12 +1,18 @@
-"""Work that any worker does for all: closing the attempts of dead workers, and expiring mail."""
+"""What a worker does every second: following the schema and the stored settings, closing the attempts of
+dead workers, and expiring mail."""
 
 import asyncio
 from time import monotonic
 
-from mailer.store import migrations, outcomes
+import structlog
+
+from mailer.errors import SchemaTooNew
+from mailer.store import outcomes, schema
 from mailer.store.database import DatabaseError
 from mailer.worker.outage import Outage
 from mailer.worker.shared import Shared
+
+log = structlog.get_logger()
 
 _EVERY = 1.0
 _EXPIRE_BATCH = 500
@@ -19,13 +25,18 @@ class Upkeep:
         self._database = shared.database
         self._shared = shared
 
-    async def run(self) -> None:
+    async def run(self, stop: asyncio.Event) -> None:
+        """Sets `stop` once the schema no longer serves this worker."""
         lease = self._shared.settings.lease_seconds
         reap_from, more = 0.0, False
         while True:
             await asyncio.sleep(0 if more else min(_EVERY, lease / 2))
             try:
                 more = await self.once(reap=monotonic() >= reap_from)
+            except SchemaTooNew as error:
+                log.warning("worker_too_old", detail=str(error))
+                stop.set()
+                return
             except DatabaseError as error:
                 await self.outage.wait(error)
                 # Leases ran out while nobody could renew them. Let their holders report first.
@@ -35,7 +46,8 @@ class Upkeep:
 
     async def once(self, *, reap: bool = True) -> bool:
         """Returns whether there is more to do."""
-        await migrations.require_current(self._database)  # It may be migrated under a running worker.
+        await schema.require_usable(self._database)
+        await self._shared.stored.refresh()
         if reap:
             backoff = self._shared.settings.backoff
             delays = [backoff.after_failure(n + 1) for n in range(_BACKOFF_STEPS)]

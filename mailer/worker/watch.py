@@ -21,6 +21,7 @@ _EVERY = 5.0
 _MOST_HOLDS = 100  # Of one relay, in a report.
 _MOST_QUEUES = 10  # One held relay makes every queue overdue, and the SDK drops events past 100.
 _PRUNE_BATCH = 200
+_PRUNE_EVERY = 10.0  # Or more often, if mail is kept for less than that.
 _UNSERVED_GRACE = 10.0  # Its worker may be restarting.
 
 
@@ -62,7 +63,7 @@ class Watch:
     async def catch_up(self) -> None:
         """For a worker that drains, and so does not stay for its loops to come round."""
         with contextlib.suppress(DatabaseError):
-            while await self.prune_once() >= _PRUNE_BATCH:
+            while await self.prune_once():
                 pass
             await self.look_once()
 
@@ -95,18 +96,24 @@ class Watch:
             alerts.add(check_in(settings.sentry_monitor))
 
     async def prune(self) -> None:
-        outage, settings = Outage("prune", self._shared.alerts), self._shared.settings
-        shortest = min(settings.keep_content_seconds, settings.keep_history_seconds)
+        outage = Outage("prune", self._shared.alerts)
         while True:
             began = monotonic()
-            pruned = await outage.persist(self.prune_once)
-            # While there is more, rest as long as the batch took, to leave the database to deliveries.
-            await asyncio.sleep(
-                monotonic() - began if pruned >= _PRUNE_BATCH else min(max(shortest, 0.5), 10)
-            )
+            if await outage.persist(self.prune_once):
+                # Rest as long as the batch took, to leave the database to deliveries.
+                await asyncio.sleep(monotonic() - began)
+            else:
+                await asyncio.sleep(min([_PRUNE_EVERY, *(max(each, 0.5) for each in self._retention())]))
 
-    async def prune_once(self) -> int:
-        settings = self._shared.settings
-        return await upkeep.prune(
-            self._database, settings.keep_content_seconds, settings.keep_history_seconds, _PRUNE_BATCH
-        )
+    async def prune_once(self) -> bool:
+        """Returns whether there may be more."""
+        pruned = await upkeep.prune(self._database, _PRUNE_BATCH)
+        self._shared.reports.pruned(pruned)
+        return pruned.more
+
+    def _retention(self) -> list[float]:
+        stored = self._shared.stored.current
+        assert stored
+        return [
+            each for each in (stored.keep_content_seconds, stored.keep_history_seconds) if each is not None
+        ]

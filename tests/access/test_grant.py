@@ -1,14 +1,11 @@
 """Giving rights, taking them away, and keeping them."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 from asyncpg import InsufficientPrivilegeError as Denied
 
 from tests.access.conftest import Role
-
-MIGRATIONS = sorted((Path(__file__).parents[2] / "migrations").glob("*.sql"))
 
 
 async def test_rights_add_up_and_can_be_taken_away(db, granted, mailer):
@@ -93,14 +90,3 @@ async def test_confinement_survives_a_dump_and_restore(db, shop, postgres, maile
     assert (await shop.counts(), await db.counts()) == ({"queued": 2}, {"queued": 3})
     with pytest.raises(Denied):
         await shop.execute("SELECT mailer.survey(false)")
-
-
-async def test_migrations_applied_by_psql(db, postgres, granted, role, mailer):
-    await db.execute("DROP SCHEMA mailer CASCADE")
-    assert "CREATE on the database" in (await mailer("migrate", database_url=(await role()).url)).stderr
-    files = [f"-f{path}" for path in MIGRATIONS]
-    subprocess.run([postgres.bin / "psql", "-Xq1", "-vON_ERROR_STOP=1", *files, db.url], check=True)
-    app = await granted("--queue", "shop")
-    await db.enqueue()
-    await app.enqueue()
-    assert await app.counts() == {"queued": 1}

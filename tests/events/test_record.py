@@ -121,7 +121,7 @@ async def test_old_news_takes_no_lock_and_events_go_with_their_message(db, relay
         await session.execute("DELETE FROM mailer.outbox WHERE id = $1", ids[0])
         assert await record(db, *events * 200) == (0, 0, 0, 0)
     assert await db.fetchval("SELECT count(*) FROM mailer.event") == 2
-    await db.execute("SELECT mailer.prune(0, 0, 10)")
+    await db.prune(content=0, history=0, most=10)
     assert await db.fetchval("SELECT count(*) FROM mailer.event") == 0
     assert await record(db, *events * 200) == (0, 0, 0, 1200)
 

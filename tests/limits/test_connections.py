@@ -93,16 +93,13 @@ async def test_a_lapsed_share_still_waits_for_a_final_reply(db, relay, workers, 
     [(10, [1, 4, 10], [1, 4, 5]), (4, [3, 3, 3], [1, 1, 2]), (2, [3, 3, 3], [0, 1, 1]), (9, [2, 0], [0, 2])],
 )
 async def test_connections_are_shared_evenly(db, most, wanted, shares):
+    await db.execute(f"INSERT INTO mailer.setting VALUES ('max_connections', 'relay', 'r', '{most}')")
     held = {uuid.uuid4(): 0 for _ in wanted}
     async with db.connect() as connection, connection.transaction():  # So that the turn stands still.
         for _ in range(4):
             for worker, wants in zip(held, wanted, strict=True):
                 held[worker] = await connection.fetchval(
-                    "SELECT mailer.share_connections('r', $1, $2, $3, $4, 30)",
-                    worker,
-                    held[worker],
-                    wants,
-                    most,
+                    "SELECT mailer.share_connections('r', $1, $2, $3, 30)", worker, held[worker], wants
                 )
                 assert sum(held.values()) <= most
     assert sorted(held.values()) == shares

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.relays.backlog import fill
+from tests.support.database import claim_request
 from tests.support.ledger import addresses, once_each
 from tests.support.relay import STALL
 from tests.support.waiting import eventually
@@ -156,8 +157,8 @@ async def test_a_bad_limit_is_named(relay, workers, setting):
 
 async def test_a_worker_that_stops_reading_its_claim_does_not_hold_up_the_others(db, relay, workers):
     await db.enqueue_each(addresses(40), text_body="Hello! " * 35_000)
-    claim = """SELECT * FROM mailer.claim('{default}', '{""}', '{0}', 40, 40, '{}', false, false,
-                                          'default', 30, 300000, 9000000, '{"relay": []}')"""
+    await db.execute("INSERT INTO mailer.setting VALUES ('rate_limit', 'relay', 'default', '[[100, 86400]]')")
+    claim = f"SELECT * FROM mailer.claim('{claim_request(40)}')"
     blocked = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'ClientWrite'"
     async with db.connect() as frozen:
         frozen._transport.pause_reading()

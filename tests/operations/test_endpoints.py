@@ -3,12 +3,9 @@
 import asyncio
 import contextlib
 import signal
-import socket
 from types import SimpleNamespace
 
-import aiohttp
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from mailer.config import Settings
 from mailer.store.database import Database, DatabaseError
@@ -17,31 +14,12 @@ from mailer.telemetry.metrics import Metrics
 from mailer.worker.endpoints import Endpoints
 from mailer.worker.outage import Outage
 from mailer.worker.upkeep import Upkeep
+from tests.support.http import Client
 from tests.support.relay import HANG_UP, STALL
 from tests.support.waiting import eventually
 from tests.worker.test_alerts import PRIVATE, assert_nothing_private
 
 OK = (200, "ok\n")
-
-
-class Client:
-    def __init__(self):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.listen = f"127.0.0.1:{self.port}"
-
-    async def get(self, path):
-        try:
-            async with aiohttp.request("GET", f"http://{self.listen}{path}") as response:
-                return response.status, await response.text()
-        except aiohttp.ClientConnectionError:
-            return None, ""
-
-    async def value(self, name, **labels):
-        for family in text_string_to_metric_families((await self.get("/metrics"))[1]):
-            for sample in family.samples:
-                if sample.name == f"mailer_{name}" and labels.items() <= sample.labels.items():
-                    return sample.value
 
 
 @pytest.fixture
@@ -107,11 +85,13 @@ async def test_a_stopping_worker_is_healthy_but_not_ready(db, relay, workers, ht
 
 
 async def test_a_loop_is_unhealthy_when_it_stands_still_and_not_when_its_query_fails(http):
-    loop = Outage("claim", Alerts())
-    endpoints = Endpoints(Metrics(), None, [], [loop], asyncio.Event(), patience=60)
+    loop, started = Outage("claim", Alerts()), asyncio.Event()
+    endpoints = Endpoints(Metrics(), None, [], [loop], started, asyncio.Event(), patience=60)
     await endpoints.open("127.0.0.1", http.port)
     try:
         loop.turned_at -= 61
+        assert await http.get("/healthz") == OK  # It may wait for the schema for any length of time.
+        started.set()
         assert await http.get("/healthz") == (503, "stuck: claim\n")
         await loop.wait(DatabaseError(ConnectionRefusedError()))
         assert await http.get("/healthz") == OK

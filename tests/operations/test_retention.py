@@ -63,7 +63,7 @@ async def test_unfinished_and_undecided_mail_is_kept_whole(db, relay, workers):
 
 async def test_a_batch_is_bounded_and_a_drain_leaves_nothing_behind(db, relay, workers):
     await cancelled(db, 700)
-    assert await db.fetchval("SELECT mailer.prune(0, 1000, 10)") == 10
+    assert await db.prune(content=0, history=1000, most=10) == {"erased": 10, "deleted": 0, "more": True}
     assert len(await ids(db, "text_body IS NULL")) == 10
 
     await workers.drain(relay, **NOTHING)
@@ -90,5 +90,5 @@ async def test_a_slow_batch_ends_early_and_says_that_there_is_more(db):
         CREATE TRIGGER slow BEFORE DELETE ON mailer.outbox FOR EACH ROW EXECUTE FUNCTION slow()
     """)
 
-    assert await db.fetchval("SELECT mailer.prune(0, 0, 200)") == 200
+    assert await db.prune(content=0, history=0, most=200) == {"erased": 0, "deleted": 1, "more": True}
     assert len(await ids(db)) == 2

@@ -6,15 +6,13 @@ import pytest
 
 from mailer.store.search import Filter, Query
 from tests.benchmarks.seeding import forget_statistics, seed
+from tests.support.database import claim_request
 
 SEARCH_INDEXES = {
     "outbox_by_queue": Filter(queue="retired"),
     "outbox_by_time": Filter(since=datetime.now(UTC)),
     "recipient_by_address": Filter(recipient="user7@example.com"),
 }
-CLAIM = """
-SELECT token
-FROM mailer.claim('{default}', '{""}', '{0}', 5, 5, '{}', false, false, 'r', 30, 999, 999, NULL)"""
 
 
 async def scans(connection):
@@ -28,7 +26,7 @@ async def test_mail_is_found_by_its_key_while_the_statistics_say_empty(db):
         await seed(connection, finished=100, waiting=100)
     await forget_statistics(db)
     async with db.connect() as connection, connection.transaction():
-        assert len(await connection.fetch(CLAIM)) == 5
+        assert len(await connection.fetch("SELECT FROM mailer.claim($1)", claim_request(5))) == 5
         await connection.execute("SELECT mailer.cancel(200, 'no longer wanted')")
         assert await scans(connection) == dict.fromkeys(SEARCH_INDEXES, 0)
 

@@ -5,7 +5,10 @@ import itertools
 import json
 
 import asyncpg
+import msgspec
 
+from mailer.policy.turns import Line
+from mailer.store.claims import Request
 from mailer.store.migrations import migrate
 from tests.support.waiting import eventually
 
@@ -29,6 +32,15 @@ async def enqueue(connection, **columns):
     return await connection.fetchval(
         f"INSERT INTO mailer.outbox ({', '.join(row)}) VALUES ({places}) RETURNING id", *row.values()
     )
+
+
+def claim_request(most, **fields):
+    """For `mailer.claim`, from the default queue."""
+    line = Line("default", "", priority=0, head=0, due_in=0)
+    request = Request(
+        relay="default", lease_seconds=30, lines=[line], most=most, most_per_queue=most, **fields
+    )
+    return msgspec.json.encode(request).decode()
 
 
 class Database:
@@ -72,6 +84,13 @@ class Database:
         """One message to each address, all in one commit. Returns their ids, in order."""
         async with self._pool.acquire() as connection, connection.transaction():
             return [await enqueue(connection, to_addrs=[address], **columns) for address in addresses]
+
+    async def prune(self, *, content, history, most):
+        """One batch, with this retention in seconds."""
+        retention = {"keep_content_seconds": content, "keep_history_seconds": history}
+        rows = [{"setting": key, "kind": "all", "name": "", "value": retention[key]} for key in retention]
+        await self.execute("SELECT mailer.store_settings($1)", json.dumps(rows))
+        return dict(await self.fetchrow("SELECT * FROM mailer.prune($1)", most))
 
     async def message(self, id):
         return await self.fetchrow("SELECT * FROM mailer.messages WHERE id = $1", id)

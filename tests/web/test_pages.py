@@ -123,7 +123,7 @@ async def test_content_that_is_not_shown_whole_says_why(db, client):
     eight_bit = await db.enqueue(raw=head + "Subject: Grüße\r\n\r\nHi".encode())
     old = await db.enqueue()
     await db.execute("SELECT mailer.cancel($1, 'Old')", old)
-    await db.execute("SELECT mailer.prune(0, 1000, 10)")
+    await db.prune(content=0, history=1000, most=10)
 
     for id, text in (
         (long, "cut short"),

@@ -1,11 +1,9 @@
--- The tables. A message is one `outbox` row (what to send) and one `recipient` row for each address.
+-- The tables of schema 13. A message is one `outbox` row (what to send) and one `recipient` row for each address.
 -- It has a `pending` row while any recipient is queued, and a `summary` row once anything has happened.
 --
 -- Locking: a worker locks only `pending`. Everything that may find a message finished (an action, a late
 -- outcome, a DELETE) locks `outbox` first and then `pending`.
 -- There are no foreign keys, as each would lock the wide `outbox` row on every write: triggers cascade.
-
-CREATE SCHEMA IF NOT EXISTS mailer;
 
 CREATE TABLE mailer.schema_version (
     version    integer PRIMARY KEY,
@@ -132,49 +130,121 @@ CREATE TABLE mailer.access (
     PRIMARY KEY (role, kind, queue)
 );
 
--- Inside a SECURITY DEFINER function, current_user is the owner.
-CREATE FUNCTION mailer.caller() RETURNS name LANGUAGE sql STABLE
-RETURN coalesce(nullif(current_setting('role'), 'none'), session_user);
-
--- The queues that a role is confined to, its default first. NULL means all: no application is confined yet, or
--- the role can read every attempt anyway, as the owner and operators can.
-CREATE FUNCTION mailer.queues_of(who name) RETURNS text[]
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF has_table_privilege(who, 'mailer.attempt'::regclass, 'SELECT') THEN
-        RETURN NULL;
-    ELSIF NOT (SELECT relrowsecurity FROM pg_class WHERE oid = 'mailer.outbox'::regclass) THEN
-        RETURN NULL;
-    END IF;
-    RETURN ARRAY(
-        SELECT queue FROM mailer.access WHERE kind = 'queue' AND pg_has_role(who, to_regrole(quote_ident(role)), 'USAGE')
-        ORDER BY role <> who, at);
-END $$;
-
--- PostgreSQL tests the cheapest condition first. If that could be the reader's own, EXPLAIN ANALYZE would tell
--- whether it held for another's row, and so spell out a body. The operator is named in full, as this runs
--- with the reader's search_path.
-CREATE FUNCTION mailer.is_among(queue text, queues text[]) RETURNS boolean LANGUAGE plpgsql IMMUTABLE COST 0.001 AS $$
-BEGIN
-    RETURN queue OPERATOR(pg_catalog.=) ANY(queues);
-END $$;
-
 -- Only the INSERT that draws 1 sends a NOTIFY, whose global lock would otherwise serialize the
 -- application's commits. A worker resets the sequence before it sleeps.
 CREATE SEQUENCE mailer.wake_up;
 
--- Makes a function an entry point: it runs as the owner, for those granted it, with plans that use the
--- indexes even while the statistics say that the tables are empty.
-CREATE PROCEDURE mailer.entry_points(VARIADIC functions regproc[]) LANGUAGE plpgsql AS $$
-DECLARE
-    f regprocedure;
-BEGIN
-    FOREACH f IN ARRAY functions::oid[] LOOP
-        EXECUTE format(
-            'ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off '
-            'SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan', f);
-        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', f);
-    END LOOP;
-END $$;
+CREATE TABLE mailer.pause (
+    kind   text CHECK (kind IN ('all', 'queue', 'relay')),
+    name   text,  -- '' for all
+    at     timestamptz NOT NULL,
+    actor  text NOT NULL,
+    reason text,
+    PRIMARY KEY (kind, name)
+);
 
-INSERT INTO mailer.schema_version (version) VALUES (1);
+-- Decisions about mail: a person's, or evidence from outside.
+CREATE TABLE mailer.action (
+    outbox_id  bigint NOT NULL,
+    at         timestamptz NOT NULL DEFAULT clock_timestamp(),
+    recipients integer NOT NULL,
+    action     text NOT NULL,
+    actor      text NOT NULL,
+    reason     text NOT NULL
+);
+CREATE INDEX action_of_message ON mailer.action (outbox_id);
+
+CREATE TABLE mailer.worker (
+    id         uuid PRIMARY KEY,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    seen_at    timestamptz NOT NULL,
+    report     jsonb NOT NULL  -- its host, its relays and what they hold
+);
+
+-- One row for each kind of alert. It lets one worker speak for all.
+CREATE TABLE mailer.alert (
+    key         text PRIMARY KEY,
+    quiet_until timestamptz NOT NULL,
+    count       bigint NOT NULL,  -- not yet sent
+    alert       jsonb NOT NULL
+);
+
+-- The NOT NULLs keep each index to the searches that name its first column. While the statistics say "empty",
+-- the planner would as soon read the whole of one to find an id, for every message, as use the primary key.
+CREATE INDEX outbox_by_queue ON mailer.outbox (queue, created_at, id) WHERE queue IS NOT NULL;
+CREATE INDEX outbox_by_tag ON mailer.outbox (tag, created_at, id, queue) WHERE tag IS NOT NULL;
+CREATE INDEX outbox_by_time ON mailer.outbox (created_at, id) WHERE created_at IS NOT NULL;
+CREATE INDEX recipient_by_address ON mailer.recipient (lower(address), outbox_id) WHERE address IS NOT NULL;
+CREATE INDEX summary_parked ON mailer.summary (id) WHERE parked;
+CREATE INDEX summary_failed ON mailer.summary (id) WHERE failed;
+CREATE INDEX summary_unsent ON mailer.summary (id) WHERE status <> 'sent';
+CREATE INDEX summary_by_status ON mailer.summary (status, id) WHERE status <> 'sent';
+CREATE INDEX summary_by_cause ON mailer.summary (cause, id) WHERE status <> 'sent';
+CREATE INDEX summary_by_failure ON mailer.summary (failure, id) WHERE failed;
+CREATE INDEX attempt_by_time ON mailer.attempt (finished_at);
+
+-- Counts that are worth keeping for a while. One row.
+CREATE TABLE mailer.census (
+    taken_at   timestamptz,
+    good_for   interval,
+    counts     jsonb,
+    tallied_to timestamptz NOT NULL DEFAULT '-infinity'
+);
+INSERT INTO mailer.census DEFAULT VALUES;
+
+CREATE TABLE mailer.tally (
+    hour    timestamptz,
+    outcome text,
+    count   bigint NOT NULL,
+    PRIMARY KEY (hour, outcome)
+);
+
+-- When the next message may go, for each rate that is spread evenly.
+CREATE TABLE mailer.pace (
+    key     text PRIMARY KEY,
+    next_at timestamptz NOT NULL
+) WITH (fillfactor = 10);
+
+-- Recipients counted against a limit, in about a hundred buckets for each window.
+CREATE TABLE mailer.usage (
+    key   text,
+    until timestamptz,  -- when the whole bucket has left the window
+    used  integer NOT NULL,
+    PRIMARY KEY (key, until)
+) WITH (fillfactor = 50);
+
+CREATE TABLE mailer.connection_share (
+    relay       text,
+    worker      uuid,
+    held        integer NOT NULL,
+    wanted      integer NOT NULL,
+    lease_until timestamptz NOT NULL,
+    PRIMARY KEY (relay, worker)
+);
+
+CREATE TABLE mailer.suppressions (
+    address    text COLLATE "C",
+    queue      text DEFAULT '',  -- '' for all
+    reason     text,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (address, queue)
+);
+
+-- Reports that agree in the key are one event, and the earliest gives the time and detail. The row also
+-- remembers that its suppression was made, so that a repeat cannot bring back one that was lifted.
+CREATE TABLE mailer.event (
+    outbox_id       bigint,
+    slot            integer,
+    token           uuid,
+    kind            text CHECK (kind IN ('delivered', 'bounced', 'complained')),
+    no_such_address boolean,
+    at              timestamptz,  -- by the source's clock, if it said
+    recorded_at     timestamptz NOT NULL DEFAULT now(),
+    source          text NOT NULL,
+    detail          text,
+    PRIMARY KEY (outbox_id, slot, token, kind, no_such_address)
+);
+
+-- A relay's log names a message by its Message-ID, where a provider's event has the token.
+-- Of a hash, so that an entry is 20 bytes however long the Message-ID: every INSERT pays for this index.
+CREATE INDEX outbox_by_message_id ON mailer.outbox (hashtextextended(btrim(message_id_header, '<>'), 0));

@@ -1,20 +1,10 @@
--- Limits that hold over all workers: rates, and connections. With none configured, none of this runs.
+-- Limits that hold over all workers: rates, and connections. With none stored, none of this runs.
 
--- From the worker's settings. A relay's limit has no queue.
-CREATE TYPE mailer.rate_limit AS (key text, queue text, recipients integer, seconds float8, paced boolean, counted boolean);
-
-CREATE TABLE mailer.pace (
-    key     text PRIMARY KEY,
-    next_at timestamptz NOT NULL
-) WITH (fillfactor = 10);
-
--- Recipients counted against a limit, in about a hundred buckets for each window.
-CREATE TABLE mailer.usage (
-    key   text,
-    until timestamptz,  -- when the whole bucket has left the window
-    used  integer NOT NULL,
-    PRIMARY KEY (key, until)
-) WITH (fillfactor = 50);
+-- The rates that bear on mail in these queues that goes by this relay.
+CREATE FUNCTION mailer.rates_for(relay text, queues text[]) RETURNS mailer.rates[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(SELECT r FROM mailer.rates r WHERE kind = 'relay' AND name = relay OR kind = 'queue' AND name = ANY(queues));
+END $$;
 
 -- One lock for all limits, so that they can be taken in any order. Its holders wait for nothing else.
 CREATE FUNCTION mailer.lock_limits() RETURNS void LANGUAGE plpgsql AS $$
@@ -28,15 +18,15 @@ END $$;
 CREATE FUNCTION mailer.bucket(at timestamptz, seconds float8) RETURNS timestamptz LANGUAGE sql STABLE
 RETURN to_timestamp(ceil(date_part('epoch', at) / (seconds / 100)) * (seconds / 100) + seconds + 1);
 
-CREATE FUNCTION mailer.use_permit(limits mailer.rate_limit[], n integer) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION mailer.use_permit(rates mailer.rates[], n integer) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     clock constant timestamptz := clock_timestamp();
     -- A worker that comes this late loses nothing. The period is stretched by as much, and by as much again
     -- for the network, so that catching up never puts one too many into a second.
     slack constant float8 := 0.03;
-    l mailer.rate_limit;
+    l mailer.rates;
 BEGIN
-    FOREACH l IN ARRAY limits LOOP
+    FOREACH l IN ARRAY rates LOOP
         IF l.paced THEN
             INSERT INTO mailer.pace VALUES (l.key, clock) ON CONFLICT DO NOTHING;
             UPDATE mailer.pace SET next_at = greatest(next_at, clock - slack * interval '1 second')
@@ -54,14 +44,11 @@ END $$;
 -- Counts a message against its relay's and its queue's limits, or tells the longest `wait` that one of them asks.
 -- If a window has room for only some of its recipients, that `part` goes: waiting would hold up all other mail.
 CREATE FUNCTION mailer.take_permit(
-    limits jsonb, in_queue text, message bigint, batch_size integer,
-    OUT part integer, OUT wait float8, OUT stopped_queue text
+    rates mailer.rates[], message bigint, batch_size integer, OUT part integer, OUT wait float8, OUT stopped_queue text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     clock constant timestamptz := clock_timestamp();
-    own constant mailer.rate_limit[] := ARRAY(SELECT x FROM jsonb_populate_recordset(
-        NULL::mailer.rate_limit, (limits->'relay') || coalesce(limits->'queues'->in_queue, '[]')) x);
-    l mailer.rate_limit;
+    l mailer.rates;
     room integer;
     opens timestamptz;
     n integer;
@@ -69,7 +56,7 @@ BEGIN
     n := (SELECT count(*) FROM mailer.recipient WHERE outbox_id = message AND status = 'queued');
     part := batch_size;
     wait := 0;
-    FOREACH l IN ARRAY own LOOP
+    FOREACH l IN ARRAY rates LOOP
         SELECT l.recipients - coalesce(max(from_here), 0),
             greatest(max(until) FILTER (WHERE from_here >= l.recipients), (SELECT next_at FROM mailer.pace WHERE key = l.key))
         INTO room, opens
@@ -77,42 +64,45 @@ BEGIN
               FROM mailer.usage WHERE key = l.key AND until > clock) u;
         IF date_part('epoch', opens - clock) > wait THEN
             wait := date_part('epoch', opens - clock);
-            stopped_queue := l.queue;
+            stopped_queue := CASE WHEN l.kind = 'queue' THEN l.name END;
         ELSIF l.counted AND room < n THEN
             part := least(part, room);
         END IF;
     END LOOP;
     IF wait = 0 THEN
-        PERFORM mailer.use_permit(own, least(n, part));
+        PERFORM mailer.use_permit(rates, least(n, part));
     END IF;
 END $$;
 
--- Gives back what was counted for mail that was then not sent. Not safe to repeat.
-CREATE FUNCTION mailer.refund(keys text[], counts integer[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Gives back what was counted for mail that was then not sent. `counts` are recipients, for each of `queues`.
+-- Not safe to repeat.
+CREATE FUNCTION mailer.refund(relay text, queues text[], counts integer[]) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    l mailer.rates;
 BEGIN
     PERFORM mailer.lock_limits();
-    FOR i IN 1 .. cardinality(keys) LOOP
-        UPDATE mailer.usage u SET used = greatest(0, b.from_here - counts[i])
-        FROM (SELECT until, used, sum(used) OVER (ORDER BY until DESC) AS from_here FROM mailer.usage WHERE key = keys[i]) b
-        WHERE u.key = keys[i] AND u.until = b.until AND b.from_here - b.used < counts[i];
+    FOR i IN 1 .. cardinality(queues) LOOP
+        FOREACH l IN ARRAY mailer.rates_for(relay, queues[i:i]) LOOP
+            UPDATE mailer.usage u SET used = greatest(0, b.from_here - counts[i])
+            FROM (SELECT until, used, sum(used) OVER (ORDER BY until DESC) AS from_here FROM mailer.usage WHERE key = l.key) b
+            WHERE u.key = l.key AND u.until = b.until AND b.from_here - b.used < counts[i];
+        END LOOP;
     END LOOP;
 END $$;
 
-CREATE TABLE mailer.connection_share (
-    relay       text,
-    worker      uuid,
-    held        integer NOT NULL,
-    wanted      integer NOT NULL,
-    lease_until timestamptz NOT NULL,
-    PRIMARY KEY (relay, worker)
-);
-
 -- How many connections a worker may have. `in_use` is the most that it can have until it hears the answer.
--- Workers that want connections share them evenly, and take turns at the odd ones.
-CREATE FUNCTION mailer.share_connections(to_relay text, me uuid, in_use integer, i_want integer, most integer, lease float8)
-RETURNS integer LANGUAGE plpgsql AS $$
+-- With no limit, it gets all that it wants. Otherwise workers share the limit evenly, and take turns at the odd ones.
+CREATE FUNCTION mailer.share_connections(to_relay text, me uuid, in_use integer, i_want integer, lease float8)
+RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
 DECLARE
     turn constant bigint := floor(date_part('epoch', now()) / 10);
+    most constant integer := (SELECT l.most FROM mailer.connection_limits l WHERE l.relay = to_relay);
     allowed integer;
 BEGIN
     PERFORM mailer.lock_limits();
@@ -129,7 +119,3 @@ BEGIN
     UPDATE mailer.connection_share SET held = allowed WHERE relay = to_relay AND worker = me AND held < allowed;
     RETURN allowed;
 END $$;
-
-CALL mailer.entry_points('mailer.refund', 'mailer.share_connections');
-
-INSERT INTO mailer.schema_version (version) VALUES (9);

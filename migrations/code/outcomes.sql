@@ -1,4 +1,4 @@
--- Closing an attempt: the mark, the outcome, a late outcome, a lost lease and expiry.
+-- Closing an attempt: the mark, the outcome and a late outcome.
 
 CREATE TYPE mailer.outcome AS (
     id         bigint,
@@ -21,58 +21,13 @@ CREATE TYPE mailer.outcome AS (
     own_lane   boolean
 );
 
+CREATE FUNCTION mailer.outcome_of(fields jsonb) RETURNS mailer.outcome LANGUAGE sql STABLE
+RETURN jsonb_populate_record(NULL::mailer.outcome, fields);
+
 -- A promise must not rest on a commit that a crash can take back, whatever the server's default.
 CREATE FUNCTION mailer.commit_durably() RETURNS text LANGUAGE sql
 RETURN CASE WHEN current_setting('synchronous_commit') NOT IN ('on', 'remote_apply')
     THEN set_config('synchronous_commit', 'on', true) END;
-
--- The one place that derives a message's status from its recipients. Returns whether any is still queued.
-CREATE FUNCTION mailer.refresh(message bigint, in_queue text, spent integer = 0, last_token uuid = NULL)
-RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    by_interest constant text[] := '{parked,queued,failed,expired,cancelled,discarded,sent}';
-    r record;
-    top record;
-    seen text[] := '{}';
-    why_failed text;
-    differ boolean := false;
-BEGIN
-    FOR r IN SELECT status, reply, cause FROM mailer.recipient WHERE outbox_id = message LOOP
-        IF seen = '{}' THEN
-            top := r;
-        ELSE
-            differ := differ OR r.reply IS DISTINCT FROM top.reply;
-            CONTINUE WHEN r.status = ANY(seen);
-            IF array_position(by_interest, r.status) < array_position(by_interest, top.status) THEN
-                top := r;
-            END IF;
-        END IF;
-        seen := seen || r.status;
-        why_failed := CASE WHEN r.status = 'failed' THEN r.cause ELSE why_failed END;
-    END LOOP;
-    INSERT INTO mailer.summary AS s (
-        id, changed_at, token, attempts, waiting, parked, failed, queue, status, reply, cause, failure, mixed)
-    VALUES (
-        message, now(), last_token, spent, 'queued' = ANY(seen), 'parked' = ANY(seen), 'failed' = ANY(seen), in_queue,
-        CASE WHEN 'sent' = ANY(seen) AND top.status NOT IN ('parked', 'queued', 'sent') THEN 'partial' ELSE top.status END,
-        top.reply, top.cause, why_failed, differ)
-    ON CONFLICT (id) DO UPDATE SET
-        changed_at = now(), token = coalesce(excluded.token, s.token), attempts = s.attempts + excluded.attempts,
-        waiting = excluded.waiting, parked = excluded.parked, failed = excluded.failed,
-        status = excluded.status, reply = excluded.reply, cause = excluded.cause, failure = excluded.failure,
-        mixed = excluded.mixed;
-    RETURN 'queued' = ANY(seen);
-END $$;
-
--- The reason that a recipient's mail ends unsent. After a resend, that must not read as "never arrived".
-CREATE FUNCTION mailer.last_word(message bigint, slot integer, reason text) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN reason || CASE WHEN EXISTS (
-        SELECT FROM mailer.attempt WHERE outbox_id = message AND outcome IN ('parked', 'unsure') AND slot = ANY(reached)
-    ) OR EXISTS (
-        SELECT FROM mailer.action WHERE outbox_id = message AND action = 'park'  -- a restore forgot its attempts
-    ) THEN '; an earlier attempt may have arrived' ELSE '' END;
-END $$;
 
 -- Closes the open attempt of `p`, which the caller has locked.
 CREATE FUNCTION mailer.close_attempt(p mailer.pending, o mailer.outcome) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -108,24 +63,6 @@ BEGIN
         DELETE FROM mailer.pending WHERE id = p.id;
     END IF;
     RETURN waiting;
-END $$;
-
-CREATE FUNCTION mailer.outcome_of(fields jsonb) RETURNS mailer.outcome LANGUAGE sql STABLE
-RETURN jsonb_populate_record(NULL::mailer.outcome, fields);
-
--- After recipients changed outside an attempt: makes `summary` and `pending` agree with them.
--- The caller has locked both `m` and its `pending` row.
-CREATE FUNCTION mailer.reconcile(m mailer.outbox, delay float8 = 0) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    p mailer.pending;
-    waiting boolean := mailer.refresh(m.id, m.queue);
-BEGIN
-    SELECT * INTO p FROM mailer.pending WHERE id = m.id;
-    IF waiting AND p.id IS NULL THEN
-        PERFORM mailer.add_pending(m, greatest(m.send_at, now() + delay * interval '1 second'));
-    ELSIF NOT waiting AND p.token IS NULL THEN
-        DELETE FROM mailer.pending WHERE id = m.id;
-    END IF;
 END $$;
 
 -- An open attempt must not reach its dot once its recipients have changed.
@@ -193,7 +130,9 @@ END $$;
 -- A worker's group commit: outcomes, then marks, then lease renewals. It never waits for a lock, and is
 -- safe to repeat. `busy` are the tokens to try again; `lost` are marks and renewals that were refused.
 CREATE FUNCTION mailer.exchange(outcomes jsonb, marks jsonb, renewals uuid[], lease float8, OUT busy uuid[], OUT lost uuid[])
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
 DECLARE
     until constant timestamptz := now() + lease * interval '1 second';
     durable text := mailer.commit_durably();
@@ -221,52 +160,3 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
-
--- Closes attempts whose worker is gone. A marked one gets the outcome that its mark holds. An unmarked one
--- is retried after delays[failures + 1], and gives up by age only: it may never have been tried.
-CREATE FUNCTION mailer.reap(delays float8[], give_up float8)
-RETURNS TABLE (id bigint, queue text, outcome text) LANGUAGE plpgsql AS $$
-DECLARE
-    p mailer.pending;
-    o mailer.outcome;
-BEGIN
-    FOR p IN SELECT * FROM mailer.pending WHERE token IS NOT NULL AND lease_until < now() FOR UPDATE SKIP LOCKED LOOP
-        o := mailer.outcome_of(coalesce(p.mark, jsonb_build_object(
-            'stage', 'claim', 'outcome', 'abandoned', 'reply', 'the worker went away before the message was sent',
-            'counted', true, 'failed', true, 'failing', true,
-            'delay', delays[least(p.failures + 1, cardinality(delays))])));
-        IF p.mark IS NULL AND p.failing_since < now() - give_up * interval '1 second' THEN
-            o.outcome := 'failed';
-            UPDATE mailer.recipient SET status = 'failed', reply = mailer.last_word(p.id, slot, o.reply), cause = 'worker lost'
-            WHERE outbox_id = p.id AND status = 'queued';
-        END IF;
-        PERFORM mailer.close_attempt(p, o);
-        RETURN QUERY SELECT p.id, p.queue, o.outcome;
-    END LOOP;
-END $$;
-
-CREATE FUNCTION mailer.expire_one(message bigint, queue text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE mailer.recipient
-    SET status = 'expired', cause = 'expired',
-        reply = mailer.last_word(message, slot, 'expires_at passed' || coalesce('; the last reply was: ' || reply, ''))
-    WHERE outbox_id = message AND status = 'queued';
-    PERFORM mailer.refresh(message, queue);
-    DELETE FROM mailer.pending WHERE id = message;
-END $$;
-
-CREATE FUNCTION mailer.expire(most integer) RETURNS TABLE (id bigint, queue text) LANGUAGE plpgsql AS $$
-BEGIN
-    FOR id, queue IN
-        -- Not `token IS NULL`, which would let the planner walk all of pending_to_claim.
-        SELECT p.id, p.queue FROM mailer.pending p WHERE p.expires_at <= now() AND p.lease_until IS NULL
-        ORDER BY p.expires_at LIMIT most FOR UPDATE SKIP LOCKED
-    LOOP
-        PERFORM mailer.expire_one(id, queue);
-        RETURN NEXT;
-    END LOOP;
-END $$;
-
-CALL mailer.entry_points('mailer.exchange', 'mailer.reap', 'mailer.expire');
-
-INSERT INTO mailer.schema_version (version) VALUES (3);

@@ -1,4 +1,27 @@
--- Addresses that are not mailed, and the one spelling under which an address is compared.
+-- Reading an address: for display, and in the one spelling under which it is compared.
+
+CREATE FUNCTION mailer.trimmed(value text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN nullif(btrim(value, E' \t\r\n'), '');
+
+-- `a@b` from `Name <a@b>`, for display and search. The worker decides whether an address is valid.
+-- Text that holds more than that is shown whole, so that its failure is not pinned on one address in it.
+CREATE FUNCTION mailer.bare_address(element text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    -- The usual forms first: regular expressions would make each INSERT half as slow again.
+    IF element NOT LIKE '%<%' THEN
+        NULL;
+    ELSIF element LIKE '%>' AND element NOT LIKE '%>%>' AND element NOT LIKE '%@%<%' THEN
+        element := rtrim(split_part(element, '<', -1), '>');
+    ELSIF element ~ '<[^<>]*>[^<>@A-Za-z0-9]*$'
+        AND (element !~ '@.*[,;>].*<' OR element ~ '^\s*"(?:[^"\\]|\\.)*"\s*<[^<]*$') THEN
+        element := split_part(split_part(element, '<', -1), '>', 1);
+    END IF;
+    RETURN left(coalesce(mailer.trimmed(element), ''), 320);
+END $$;
+
+-- Whether nothing around an element's bare address could hide another address, or make the worker refuse it.
+CREATE FUNCTION mailer.is_plain_address(element text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN length(element) <= 320 AND element NOT LIKE '%=?%' AND element ~ '^(?:[^<>,;]*|[^<>@]*<[^<>,;]*> *)$';
 
 -- RFC 3492 §6.3, with its constants. Applications write suppressions in plain SQL, out of any library's reach.
 CREATE FUNCTION mailer.a_label(label text) RETURNS text LANGUAGE plpgsql IMMUTABLE STRICT AS $$
@@ -73,68 +96,3 @@ BEGIN
     END IF;
     RETURN parts[1] || '@' || nullif(rtrim(parts[2], '.'), '');
 END $$;
-
-CREATE TABLE mailer.suppressions (
-    address    text COLLATE "C",
-    queue      text DEFAULT '',  -- '' for all
-    reason     text,
-    created_at timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (address, queue)
-);
-
-CREATE FUNCTION mailer.before_suppression() RETURNS trigger LANGUAGE plpgsql AS $$
-DECLARE
-    problem text;
-BEGIN
-    NEW.address := mailer.normal_address(NEW.address COLLATE "default");
-    NEW.queue := coalesce(mailer.trimmed(NEW.queue), '');
-    NEW.reason := mailer.trimmed(NEW.reason);
-    NEW.created_at := coalesce(NEW.created_at, now());
-    problem := CASE
-        WHEN NEW.address IS NULL THEN 'address must be one address, as a@b or Name <a@b>'
-        WHEN length(NEW.queue) > 100 THEN 'queue is over the limit of 100 characters'
-        WHEN length(NEW.reason) > 1000 THEN 'reason is over the limit of 1,000 characters'
-    END;
-    IF problem IS NOT NULL THEN
-        RAISE EXCEPTION 'mailer.suppressions: %', problem USING ERRCODE = 'invalid_parameter_value';
-    END IF;
-    RETURN NEW;
-END $$;
-
-CREATE TRIGGER before_write BEFORE INSERT OR UPDATE ON mailer.suppressions
-FOR EACH ROW EXECUTE FUNCTION mailer.before_suppression();
-
--- The reason in a row for all queues may tell of another application's mail, so it is never quoted.
-CREATE FUNCTION mailer.why_suppressed(s mailer.suppressions) RETURNS text LANGUAGE sql STABLE
-RETURN CASE
-    WHEN s.queue <> '' THEN 'suppressed in this queue' || coalesce(': ' || s.reason, '')
-    WHEN s.reason LIKE 'no such address%' THEN 'suppressed in all queues: no such address'
-    ELSE 'suppressed in all queues'
-END || format('. To lift that for new mail: DELETE FROM mailer.suppressions WHERE address = %L AND queue = %L',
-    s.address, s.queue);
-
--- Cancels a message's suppressed recipients, and returns their slots, or NULL. If nobody else is queued, its
--- `pending` row goes, which the caller has locked.
-CREATE FUNCTION mailer.cancel_suppressed(message bigint, in_queue text) RETURNS integer[] LANGUAGE plpgsql AS $$
-DECLARE
-    hit record;
-    slots integer[];
-BEGIN
-    FOR hit IN
-        SELECT r.slot, s.found FROM mailer.recipient r, LATERAL (
-            SELECT s AS found FROM mailer.suppressions s
-            WHERE s.address = mailer.normal_address(r.address) AND (s.queue = '' OR s.queue = in_queue) LIMIT 1) s
-        WHERE r.outbox_id = message AND r.status = 'queued'
-    LOOP
-        UPDATE mailer.recipient SET status = 'cancelled', cause = 'suppressed', token = NULL,
-            reply = mailer.last_word(message, slot, mailer.why_suppressed(hit.found))
-        WHERE outbox_id = message AND slot = hit.slot;
-        slots := slots || hit.slot;
-    END LOOP;
-    IF slots IS NOT NULL AND NOT mailer.refresh(message, in_queue) THEN
-        DELETE FROM mailer.pending WHERE id = message;
-    END IF;
-    RETURN slots;
-END $$;
-
-INSERT INTO mailer.schema_version (version) VALUES (10);

@@ -1,15 +1,5 @@
 -- Giving roles their rights: an application's queues, a worker's, an operator's.
 
-CREATE POLICY own_queues ON mailer.outbox USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
-CREATE POLICY own_queues ON mailer.pending USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
-CREATE POLICY own_queues ON mailer.summary USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
-CREATE POLICY own_queues ON mailer.suppressions USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
-CREATE POLICY own_queues ON mailer.recipient USING (EXISTS (SELECT FROM mailer.outbox WHERE id = outbox_id));
-
 -- Makes a role's privileges what `mailer.access` says.
 CREATE FUNCTION mailer.apply_access(who name) RETURNS void LANGUAGE plpgsql SET client_min_messages = warning AS $$
 DECLARE
@@ -17,11 +7,6 @@ DECLARE
     item text;
     policy name;
 BEGIN
-    -- PostgreSQL lets everybody run a new function, and so does a restore with --no-acl. It is meant for these few.
-    REVOKE ALL ON ALL ROUTINES IN SCHEMA mailer FROM PUBLIC;
-    GRANT EXECUTE ON FUNCTION mailer.enqueue, mailer.attachment, mailer.queue_for, mailer.trimmed, mailer.bare_address,
-        mailer.queues_of, mailer.is_among, mailer.caller, mailer.normal_address, mailer.a_label TO PUBLIC;
-
     FOREACH item IN ARRAY '{ALL TABLES IN SCHEMA, ALL SEQUENCES IN SCHEMA, ALL ROUTINES IN SCHEMA, SCHEMA}'::text[] LOOP
         EXECUTE format('REVOKE ALL ON %s mailer FROM %I', item, who);
     END LOOP;
@@ -39,9 +24,10 @@ BEGIN
                 'mailer.discard, mailer.park, mailer.act, mailer.record_acceptance, mailer.forget_census'),
             ('{operator}', 'SELECT ON mailer.attempt'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying'),
-            ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour'),
+            ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings'),
             ('{worker}', 'EXECUTE ON FUNCTION mailer.survey, mailer.claim, mailer.load, mailer.exchange, mailer.reap, '
-                'mailer.expire, mailer.prune, mailer.report_worker, mailer.trade_alerts, mailer.refund, mailer.share_connections')
+                'mailer.expire, mailer.prune, mailer.report_worker, mailer.trade_alerts, mailer.refund, '
+                'mailer.share_connections, mailer.store_settings')
         ) rights(holders, privilege) WHERE holders && kinds
     LOOP
         EXECUTE format('GRANT %s TO %I', item, who);
@@ -57,16 +43,42 @@ BEGIN
             EXECUTE format('DROP POLICY %I ON mailer.%I', policy, item);
         END IF;
     END LOOP;
+END $$;
+
+-- Sets the rights that are not one role's own. Replacing a view takes its barrier away, so `migrate` calls this too.
+CREATE FUNCTION mailer.apply_common_access() RETURNS void LANGUAGE plpgsql SET client_min_messages = warning AS $$
+DECLARE
+    relation regclass;
+BEGIN
+    -- PostgreSQL lets everybody run a new function, and so does a restore with --no-acl. It is meant for these few.
+    REVOKE ALL ON ALL ROUTINES IN SCHEMA mailer FROM PUBLIC;
+    GRANT EXECUTE ON FUNCTION mailer.enqueue, mailer.attachment, mailer.queue_for, mailer.trimmed, mailer.bare_address,
+        mailer.queues_of, mailer.is_among, mailer.caller, mailer.normal_address, mailer.a_label TO PUBLIC;
 
     -- Not before the first application is confined: row-level security rules out COPY, and barriers slow joins.
-    IF 'queue' = ANY(kinds) AND NOT (SELECT relrowsecurity FROM pg_class WHERE oid = 'mailer.outbox'::regclass) THEN
-        FOREACH item IN ARRAY '{messages, recipients, attempts, actions, events}'::text[] LOOP
-            EXECUTE format('ALTER VIEW mailer.%I SET (security_barrier)', item);
-        END LOOP;
-        FOREACH item IN ARRAY '{outbox, pending, recipient, summary, suppressions}'::text[] LOOP
-            EXECUTE format('ALTER TABLE mailer.%I ENABLE ROW LEVEL SECURITY', item);
-        END LOOP;
+    IF NOT EXISTS (SELECT FROM mailer.access WHERE kind = 'queue')
+        AND NOT (SELECT relrowsecurity FROM pg_class WHERE oid = 'mailer.outbox'::regclass) THEN
+        RETURN;
     END IF;
+    FOREACH relation IN ARRAY '{mailer.messages, mailer.recipients, mailer.attempts, mailer.actions, mailer.events}'::regclass[] LOOP
+        IF (SELECT ('security_barrier=true' = ANY(reloptions)) IS NOT TRUE FROM pg_class WHERE oid = relation) THEN
+            EXECUTE format('ALTER VIEW %s SET (security_barrier)', relation);
+        END IF;
+    END LOOP;
+    FOREACH relation IN ARRAY '{mailer.outbox, mailer.pending, mailer.recipient, mailer.summary, mailer.suppressions}'::regclass[] LOOP
+        IF NOT (SELECT relrowsecurity FROM pg_class WHERE oid = relation) THEN
+            EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', relation);
+        END IF;
+    END LOOP;
+END $$;
+
+-- Gives every role its rights on what `migrate` has just installed.
+CREATE FUNCTION mailer.apply_all_access() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM mailer.apply_common_access();
+    PERFORM mailer.apply_access(rolname) FROM pg_roles
+    WHERE rolname IN (SELECT role FROM mailer.access)
+        AND has_schema_privilege(oid, 'mailer', 'USAGE');  -- Otherwise the rows are a dropped role's of this name.
 END $$;
 
 -- Adds rights, or with `revoke` takes them away. `queues` may be empty.
@@ -79,7 +91,7 @@ DECLARE
 BEGIN
     LOCK TABLE mailer.access IN SHARE ROW EXCLUSIVE MODE;
     IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = who) THEN
-        RAISE EXCEPTION 'there is no role %: create it first, with CREATE ROLE % LOGIN PASSWORD ''…''', who, quote_ident(who);
+        RAISE EXCEPTION 'there is no role %: create it first, with CREATE ROLE % LOGIN PASSWORD ''...''', who, quote_ident(who);
     ELSIF pg_has_role(who, owner, 'MEMBER') THEN
         RAISE EXCEPTION '% is a superuser or the schema''s owner, or a member of it, and has every right already', who;
     ELSIF EXISTS (SELECT FROM unnest(queues) q WHERE q IS DISTINCT FROM mailer.trimmed(q) OR length(q) > 100) THEN
@@ -98,6 +110,7 @@ BEGIN
             INSERT INTO mailer.access (role, kind, queue) VALUES (who, wanted.kind, wanted.queue) ON CONFLICT DO NOTHING;
         END IF;
     END LOOP;
+    PERFORM mailer.apply_common_access();
     PERFORM mailer.apply_access(who);
 
     SELECT rolname INTO unconfined FROM pg_roles r JOIN mailer.access ON role = rolname AND kind = 'queue'
@@ -109,7 +122,3 @@ BEGIN
             'PUBLIC or a role that it is a member of, such as pg_read_all_data', unconfined;
     END IF;
 END $$;
-
-REVOKE ALL ON FUNCTION mailer.apply_access, mailer.change_access FROM PUBLIC;
-
-INSERT INTO mailer.schema_version (version) VALUES (13);

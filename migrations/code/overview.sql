@@ -1,28 +1,5 @@
 -- Looking at all the mail at once, at a cost that does not grow with it.
 
--- The NOT NULLs keep each index to the searches that name its first column. While the statistics say "empty",
--- the planner would as soon read the whole of one to find an id, for every message, as use the primary key.
-CREATE INDEX outbox_by_queue ON mailer.outbox (queue, created_at, id) WHERE queue IS NOT NULL;
-CREATE INDEX outbox_by_tag ON mailer.outbox (tag, created_at, id, queue) WHERE tag IS NOT NULL;
-CREATE INDEX outbox_by_time ON mailer.outbox (created_at, id) WHERE created_at IS NOT NULL;
-CREATE INDEX recipient_by_address ON mailer.recipient (lower(address), outbox_id) WHERE address IS NOT NULL;
-CREATE INDEX summary_parked ON mailer.summary (id) WHERE parked;
-CREATE INDEX summary_failed ON mailer.summary (id) WHERE failed;
-CREATE INDEX summary_unsent ON mailer.summary (id) WHERE status <> 'sent';
-CREATE INDEX summary_by_status ON mailer.summary (status, id) WHERE status <> 'sent';
-CREATE INDEX summary_by_cause ON mailer.summary (cause, id) WHERE status <> 'sent';
-CREATE INDEX summary_by_failure ON mailer.summary (failure, id) WHERE failed;
-CREATE INDEX attempt_by_time ON mailer.attempt (finished_at);
-
--- Counts that are worth keeping for a while. One row.
-CREATE TABLE mailer.census (
-    taken_at   timestamptz,
-    good_for   interval,
-    counts     jsonb,
-    tallied_to timestamptz NOT NULL DEFAULT '-infinity'
-);
-INSERT INTO mailer.census DEFAULT VALUES;
-
 -- Counts waiting mail and mail that awaits a decision. Small counts are always fresh. Large ones are kept for
 -- 15 s, or longer if they are huge; a worker renews them `ahead` of time, so that readers do not wait.
 CREATE FUNCTION mailer.take_census(ahead boolean = false) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -62,20 +39,19 @@ BEGIN
     RETURN result;
 END $$;
 
-CREATE FUNCTION mailer.forget_census() RETURNS void LANGUAGE sql
-BEGIN ATOMIC
+CREATE FUNCTION mailer.forget_census() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
     UPDATE mailer.census SET taken_at = NULL WHERE taken_at IS NOT NULL;
-END;
-
-CREATE TABLE mailer.tally (
-    hour    timestamptz,
-    outcome text,
-    count   bigint NOT NULL,
-    PRIMARY KEY (hour, outcome)
-);
+END $$;
 
 -- Attempts in each hour of the last week. Older attempts are added to `tally` once; the newest are counted anew.
-CREATE FUNCTION mailer.outcomes_by_hour() RETURNS SETOF mailer.tally LANGUAGE plpgsql AS $$
+CREATE FUNCTION mailer.outcomes_by_hour() RETURNS SETOF mailer.tally
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
 DECLARE
     first constant timestamptz := date_trunc('hour', now() - interval '7 days', 'UTC');
     settled constant timestamptz := now() - interval '5 seconds';  -- time for a worker's transaction to commit
@@ -100,31 +76,15 @@ BEGIN
     ) t GROUP BY 1, 2 ORDER BY 1, 2;
 END $$;
 
-CREATE VIEW mailer.live_workers AS
-SELECT id, started_at, seen_at, report FROM mailer.worker WHERE seen_at > now() - interval '20 seconds';
-
 -- All that `mailer status` shows.
-CREATE FUNCTION mailer.overview(ahead boolean = false) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION mailer.overview(ahead boolean = false) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
 BEGIN
     RETURN mailer.take_census(ahead) || jsonb_build_object(
         'now', now(),
+        'settings', mailer.stored_settings(),
         'workers', (SELECT coalesce(jsonb_agg(to_jsonb(w) - 'report' || w.report ORDER BY started_at), '[]') FROM mailer.live_workers w),
         'pauses', (SELECT coalesce(jsonb_agg(p ORDER BY at), '[]') FROM mailer.pause p));
 END $$;
-
-CREATE FUNCTION mailer.set_pause(kind text, name text, paused boolean, reason text, person text)
-RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    IF paused THEN
-        INSERT INTO mailer.pause VALUES (kind, name, now(), mailer.actor(person), reason) ON CONFLICT DO NOTHING;
-    ELSE
-        DELETE FROM mailer.pause p WHERE p.kind = set_pause.kind AND p.name = set_pause.name;
-    END IF;
-    NOTIFY mailer;
-    RETURN FOUND;
-END $$;
-
-CALL mailer.entry_points('mailer.overview', 'mailer.outcomes_by_hour', 'mailer.forget_census', 'mailer.set_pause');
-ALTER FUNCTION mailer.overview RESET enable_seqscan;
-
-INSERT INTO mailer.schema_version (version) VALUES (8);

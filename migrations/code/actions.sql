@@ -1,17 +1,4 @@
--- Decisions about mail: a person's, or evidence from outside. The command and the page both call these.
-
-CREATE TABLE mailer.action (
-    outbox_id  bigint NOT NULL,
-    at         timestamptz NOT NULL DEFAULT clock_timestamp(),
-    recipients integer NOT NULL,
-    action     text NOT NULL,
-    actor      text NOT NULL,
-    reason     text NOT NULL
-);
-CREATE INDEX action_of_message ON mailer.action (outbox_id);
-
-CREATE VIEW mailer.actions AS
-SELECT outbox_id, action, actor, reason, at, recipients FROM mailer.action JOIN mailer.visible v ON v.id = outbox_id;
+-- A person's decisions about mail. The command and the page both call these.
 
 CREATE VIEW mailer.transitions (action, from_statuses, to_status, applies_to) AS VALUES
     ('cancel',        '{queued}'::text[], 'cancelled', 'queued and not yet on their way'),
@@ -20,19 +7,6 @@ CREATE VIEW mailer.transitions (action, from_statuses, to_status, applies_to) AS
     ('confirm',       '{parked}',         'sent',      'parked'),
     ('discard',       '{failed,parked}',  'discarded', 'failed or parked'),
     ('park',          '{queued}',         'parked',    'queued and not yet on their way');
-
--- Those of `ids` that the caller may touch. Another application's message is treated as one that does not exist.
-CREATE FUNCTION mailer.callers_own(ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
-DECLARE
-    queues constant text[] := mailer.queues_of(mailer.caller());
-BEGIN
-    RETURN CASE WHEN queues IS NULL THEN ids
-        ELSE ARRAY(SELECT i FROM unnest(ids) i WHERE (SELECT queue FROM mailer.outbox WHERE id = i) = ANY(queues)) END;
-END $$;
-
--- The role is known; the person behind it is the caller's word.
-CREATE FUNCTION mailer.actor(person text) RETURNS text LANGUAGE sql STABLE
-RETURN coalesce(left(mailer.trimmed(person), 200) || ' as ', '') || mailer.caller();
 
 CREATE FUNCTION mailer.checked_reason(reason text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
@@ -69,7 +43,10 @@ END $$;
 -- `seen_at` is when the person looked: a message that has changed since is left alone, so that a second
 -- click cannot resend what the first one already resent and parked again.
 CREATE FUNCTION mailer.act(action text, ids bigint[], reason text, person text = NULL, seen_at timestamptz = NULL)
-RETURNS TABLE (message bigint, recipients integer) LANGUAGE plpgsql AS $$
+RETURNS TABLE (message bigint, recipients integer)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
 DECLARE
     durable text := mailer.commit_durably();
     why constant text := mailer.checked_reason(reason);
@@ -131,53 +108,33 @@ BEGIN
         USING ERRCODE = 'object_not_in_prerequisite_state';
 END $$;
 
--- mailer.cancel(id, reason) and the rest. Each returns how many recipients it changed.
-DO $$
-DECLARE
-    name text;
-BEGIN
-    FOR name IN SELECT action FROM mailer.transitions LOOP
-        EXECUTE format('CREATE FUNCTION mailer.%I(id bigint, reason text) RETURNS integer LANGUAGE sql '
-            'RETURN mailer.act_or_refuse(%L, id, reason)', name, name);
-        CALL mailer.entry_points(format('mailer.%I', name)::regproc);
-    END LOOP;
-END $$;
+-- Each of these returns how many recipients it changed.
+CREATE FUNCTION mailer.cancel(id bigint, reason text) RETURNS integer
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+RETURN mailer.act_or_refuse('cancel', id, reason);
 
--- Evidence from outside that the relay took an attempt. Returns whether that was news.
-CREATE FUNCTION mailer.record_acceptance(delivery_token uuid, source text) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    durable text := mailer.commit_durably();
-    why constant text := mailer.checked_reason(source);
-    reply constant text := 'accepted, according to ' || why;
-    locked record;
-    p mailer.pending;
-    a mailer.attempt;
-    n integer;
-BEGIN
-    locked := mailer.lock_message((mailer.callers_own(ARRAY[coalesce(
-        (SELECT outbox_id FROM mailer.attempt WHERE token = delivery_token),
-        (SELECT id FROM mailer.pending WHERE token = delivery_token))]))[1]);
-    p := locked.p;
-    IF p.token = delivery_token AND p.mark IS NOT NULL THEN  -- The evidence came before the reply.
-        PERFORM mailer.close_attempt(p, mailer.outcome_of(p.mark));
-        p := NULL;
-    END IF;
-    SELECT * INTO a FROM mailer.attempt WHERE token = delivery_token AND outbox_id = (locked.m).id;
-    IF a.reached IS NULL OR a.outcome IN ('sent', 'partial') THEN
-        RETURN false;
-    END IF;
-    n := cardinality(a.reached);
-    PERFORM mailer.correct_attempt(locked.m, p, a, mailer.outcome_of(jsonb_build_object(
-        'outcome', CASE WHEN EXISTS (
-            SELECT FROM mailer.recipient WHERE outbox_id = a.outbox_id AND token = a.token AND slot <> ALL(a.reached)
-        ) THEN 'partial' ELSE 'sent' END,
-        'stage', 'dot', 'reply', reply, 'reached', a.reached, 'slots', a.reached,
-        'statuses', array_fill('sent'::text, ARRAY[n]), 'replies', array_fill(reply, ARRAY[n]))));
-    INSERT INTO mailer.action (outbox_id, recipients, action, actor, reason)
-    VALUES (a.outbox_id, n, 'record_acceptance', mailer.caller(), why);
-    RETURN true;
-END $$;
+CREATE FUNCTION mailer.retry(id bigint, reason text) RETURNS integer
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+RETURN mailer.act_or_refuse('retry', id, reason);
 
-CALL mailer.entry_points('mailer.act', 'mailer.record_acceptance');
+CREATE FUNCTION mailer.resend_anyway(id bigint, reason text) RETURNS integer
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+RETURN mailer.act_or_refuse('resend_anyway', id, reason);
 
-INSERT INTO mailer.schema_version (version) VALUES (6);
+CREATE FUNCTION mailer.confirm(id bigint, reason text) RETURNS integer
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+RETURN mailer.act_or_refuse('confirm', id, reason);
+
+CREATE FUNCTION mailer.discard(id bigint, reason text) RETURNS integer
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+RETURN mailer.act_or_refuse('discard', id, reason);
+
+CREATE FUNCTION mailer.park(id bigint, reason text) RETURNS integer
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+RETURN mailer.act_or_refuse('park', id, reason);

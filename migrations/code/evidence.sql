@@ -1,40 +1,42 @@
 -- What relays and providers report: acceptance, and then delivery, a bounce or a complaint.
 
--- Reports that agree in the key are one event, and the earliest gives the time and detail. The row also
--- remembers that its suppression was made, so that a repeat cannot bring back one that was lifted.
-CREATE TABLE mailer.event (
-    outbox_id       bigint,
-    slot            integer,
-    token           uuid,
-    kind            text CHECK (kind IN ('delivered', 'bounced', 'complained')),
-    no_such_address boolean,
-    at              timestamptz,  -- by the source's clock, if it said
-    recorded_at     timestamptz NOT NULL DEFAULT now(),
-    source          text NOT NULL,
-    detail          text,
-    PRIMARY KEY (outbox_id, slot, token, kind, no_such_address)
-);
-
-CREATE VIEW mailer.events AS
-SELECT e.outbox_id, r.address, e.token AS delivery_token, e.kind, e.no_such_address, e.source, e.detail,
-    coalesce(e.at, e.recorded_at) AS at
-FROM mailer.event e JOIN mailer.recipient r USING (outbox_id, slot) JOIN mailer.visible v ON v.id = e.outbox_id;
-
--- Each recipient's weightiest event. Deriving it makes the order of arrival irrelevant.
-CREATE VIEW mailer.delivery AS
-SELECT DISTINCT ON (outbox_id, slot) outbox_id, slot, kind, coalesce(at, recorded_at) AS at, detail FROM mailer.event e
-ORDER BY outbox_id, slot, array_position('{complained,bounced,delivered}', kind), no_such_address DESC, e.at, token;
-
--- Subqueries, unlike a join, cost nothing to a query that leaves their columns out.
-CREATE VIEW mailer.recipients AS
-SELECT r.outbox_id, r.address,
-    CASE WHEN r.status = 'queued' AND p.token IS NOT NULL THEN 'sending' ELSE r.status END AS status,
-    r.reply, r.cause, r.token AS delivery_token,
-    (SELECT kind FROM mailer.delivery d WHERE d.outbox_id = r.outbox_id AND d.slot = r.slot) AS delivery,
-    (SELECT at FROM mailer.delivery d WHERE d.outbox_id = r.outbox_id AND d.slot = r.slot) AS delivery_at,
-    (SELECT detail FROM mailer.delivery d WHERE d.outbox_id = r.outbox_id AND d.slot = r.slot) AS delivery_detail
-FROM mailer.recipient r LEFT JOIN mailer.pending p ON p.id = r.outbox_id
-JOIN mailer.visible v ON v.id = r.outbox_id;
+-- Evidence from outside that the relay took an attempt. Returns whether that was news.
+CREATE FUNCTION mailer.record_acceptance(delivery_token uuid, source text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    durable text := mailer.commit_durably();
+    why constant text := mailer.checked_reason(source);
+    reply constant text := 'accepted, according to ' || why;
+    locked record;
+    p mailer.pending;
+    a mailer.attempt;
+    n integer;
+BEGIN
+    locked := mailer.lock_message((mailer.callers_own(ARRAY[coalesce(
+        (SELECT outbox_id FROM mailer.attempt WHERE token = delivery_token),
+        (SELECT id FROM mailer.pending WHERE token = delivery_token))]))[1]);
+    p := locked.p;
+    IF p.token = delivery_token AND p.mark IS NOT NULL THEN  -- The evidence came before the reply.
+        PERFORM mailer.close_attempt(p, mailer.outcome_of(p.mark));
+        p := NULL;
+    END IF;
+    SELECT * INTO a FROM mailer.attempt WHERE token = delivery_token AND outbox_id = (locked.m).id;
+    IF a.reached IS NULL OR a.outcome IN ('sent', 'partial') THEN
+        RETURN false;
+    END IF;
+    n := cardinality(a.reached);
+    PERFORM mailer.correct_attempt(locked.m, p, a, mailer.outcome_of(jsonb_build_object(
+        'outcome', CASE WHEN EXISTS (
+            SELECT FROM mailer.recipient WHERE outbox_id = a.outbox_id AND token = a.token AND slot <> ALL(a.reached)
+        ) THEN 'partial' ELSE 'sent' END,
+        'stage', 'dot', 'reply', reply, 'reached', a.reached, 'slots', a.reached,
+        'statuses', array_fill('sent'::text, ARRAY[n]), 'replies', array_fill(reply, ARRAY[n]))));
+    INSERT INTO mailer.action (outbox_id, recipients, action, actor, reason)
+    VALUES (a.outbox_id, n, 'record_acceptance', mailer.caller(), why);
+    RETURN true;
+END $$;
 
 CREATE TYPE mailer.report AS (
     token uuid, kind text, source text, recipient text, at timestamptz, detail text, no_such_address boolean
@@ -61,7 +63,10 @@ END $$;
 -- suppression in somebody's open transaction: rather than deadlock it fails, and the caller repeats it.
 CREATE FUNCTION mailer.record_events(
     reports mailer.report[], OUT settled integer, OUT noted integer, OUT suppressed integer, OUT not_ours integer
-) LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
+)
+LANGUAGE plpgsql SET lock_timeout = '200ms' SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
 DECLARE
     report mailer.report;
     fresh mailer.report[] := '{}';
@@ -116,6 +121,33 @@ BEGIN
     GET DIAGNOSTICS suppressed = ROW_COUNT;
 END $$;
 
-CALL mailer.entry_points('mailer.record_events');
-
-INSERT INTO mailer.schema_version (version) VALUES (11);
+-- Up to `most` attempts for each Message-ID (without its angle brackets) whose final dot may have left.
+CREATE FUNCTION mailer.attempts_carrying(message_ids text[], most integer)
+RETURNS TABLE (
+    message_id text, message bigint, token uuid, state text, reply text, started_at timestamptz, finished_at timestamptz,
+    recipients text[], is_unique boolean
+)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT wanted, c.* FROM unnest(message_ids) wanted, LATERAL (
+        SELECT o.id, a.token,
+            CASE WHEN a.outcome IN ('sent', 'partial') THEN 'accepted'
+                WHEN a.outcome IN ('parked', 'unsure') THEN 'in doubt' ELSE 'refused' END,
+            a.reply, a.started_at, a.finished_at,
+            ARRAY(SELECT r.address FROM mailer.recipient r WHERE r.outbox_id = o.id AND r.slot = ANY(a.reached)),
+            -- The Message-ID was drawn at random for this message, and no restore has forgotten an attempt.
+            o.size IS NOT NULL AND o.raw IS NULL AND mailer.own_message_id(o.headers, NULL) IS NULL
+                AND NOT EXISTS (SELECT FROM mailer.action x WHERE x.outbox_id = o.id AND x.action = 'park')
+        FROM mailer.outbox o, LATERAL (
+            SELECT t.token, t.outcome, t.reply, t.started_at, t.finished_at, t.reached
+            FROM mailer.attempt t WHERE t.outbox_id = o.id AND cardinality(t.reached) > 0
+            UNION ALL
+            SELECT p.token, 'unsure', NULL, p.claimed_at, now(), (mailer.outcome_of(p.mark)).reached
+            FROM mailer.pending p WHERE p.id = o.id AND p.mark IS NOT NULL) a
+        WHERE hashtextextended(btrim(o.message_id_header, '<>'), 0) = hashtextextended(wanted, 0)
+            AND btrim(o.message_id_header, '<>') = wanted
+        LIMIT most) c;
+END $$;

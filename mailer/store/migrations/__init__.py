@@ -1,0 +1,5 @@
+"""Installing and upgrading the schema. docs/schema.md explains how it works."""
+
+from mailer.store.migrations.running import migrate, script
+
+__all__ = ["migrate", "script"]

@@ -1,0 +1,178 @@
+-- Leasing mail to a worker.
+
+-- Random, but led by the time (UUID version 7), so that new tokens share the last page of their index.
+CREATE FUNCTION mailer.new_token() RETURNS uuid LANGUAGE sql VOLATILE
+RETURN encode(set_bit(set_bit(overlay(uuid_send(gen_random_uuid())
+    PLACING substring(int8send((date_part('epoch', clock_timestamp()) * 1000)::bigint) FROM 3) FROM 1 FOR 6),
+    52, 1), 53, 1), 'hex')::uuid;
+
+-- Moves the held senders' mail in a stretch of a line to their own lanes. The stretch begins with the message
+-- `first`, which the caller has locked, so that others' locks cannot keep it from making headway.
+CREATE FUNCTION mailer.move_aside(first bigint, held text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    f mailer.pending;
+    places tid[];
+BEGIN
+    SELECT * INTO f FROM mailer.pending WHERE id = first;
+    places := ARRAY(SELECT ctid FROM (
+        SELECT ctid, sender FROM mailer.pending
+        WHERE token IS NULL AND queue = f.queue AND lane = '' AND priority = f.priority AND (due_at, id) >= (f.due_at, f.id)
+        ORDER BY due_at, id LIMIT 10000) stretch WHERE sender = ANY(held));
+    UPDATE mailer.pending SET lane = sender WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM mailer.pending WHERE ctid = ANY(places) AND sender = ANY(held) FOR UPDATE SKIP LOCKED));
+END $$;
+
+CREATE TYPE mailer.line AS (queue text, lane text, priority smallint);
+
+CREATE TYPE mailer.claim_request AS (
+    version        integer,        -- the worker's schema version
+    relay          text,
+    lease_seconds  float8,
+    lines          mailer.line[],  -- to take from, in this order, with each queue's lines together
+    most           integer,        -- messages in all
+    most_per_queue integer,
+    held_senders   text[],         -- their mail is moved aside
+    unrefused_only boolean,        -- leave out mail that a relay has turned away
+    small_only     boolean,        -- leave out mail above `inline_size`
+    inline_size    integer,        -- a message of up to this many bytes comes with its content
+    most_bytes     integer         -- of such content, in all
+);
+
+-- One thing that a claim did. Each kind says which other fields are set:
+--   leased      `message` in `queue` is the worker's to send; `batch_size` recipients may go, or all if that is NULL
+--   expired     `message` in `queue` had passed its `expires_at`
+--   suppressed  `message` in `queue` lost recipients to a suppression
+--   wait        nothing more can be had for `seconds`: from `queue`, or for this relay at all if `queue` is NULL
+CREATE TYPE mailer.claim_step AS (kind text, message bigint, queue text, batch_size integer, seconds float8);
+
+-- What a worker needs to know of a message that it has leased, besides its content.
+CREATE TYPE mailer.lease AS (
+    token       uuid,
+    sender      text,
+    size        integer,
+    resend      boolean,    -- `if_unsure` asks for it
+    failures    integer,
+    failing_for float8,
+    waits       integer,
+    reconnects  integer,
+    slots       integer[]   -- its queued recipients, the least tried first
+);
+
+-- `migrate` locks `schema_version` while it replaces code. A worker that it leaves too old gets no more mail.
+CREATE FUNCTION mailer.may_claim(worker_version integer) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    LOCK TABLE mailer.schema_version IN ROW SHARE MODE NOWAIT;
+    RETURN worker_version >= (
+        SELECT oldest_served FROM mailer.schema_version WHERE oldest_served IS NOT NULL ORDER BY version DESC LIMIT 1);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
+-- Walks the lines, and locks the messages that are to be leased. It deals on the way with mail that must not go.
+CREATE FUNCTION mailer.choose_mail(r mailer.claim_request) RETURNS SETOF mailer.claim_step LANGUAGE plpgsql AS $$
+DECLARE
+    suppressing constant boolean := EXISTS (SELECT FROM mailer.suppressions);
+    limited constant boolean := cardinality(mailer.rates_for(r.relay, ARRAY(SELECT queue FROM unnest(r.lines)))) > 0;
+    line mailer.line;
+    last_queue text;
+    rates mailer.rates[] := '{}';
+    room integer := r.most;
+    room_in_queue integer;
+    bytes_left integer := r.most_bytes;
+    first_held bigint;
+    p record;
+    permit record;
+BEGIN
+    IF limited THEN
+        PERFORM mailer.lock_limits();
+    END IF;
+    FOREACH line IN ARRAY r.lines LOOP
+        EXIT WHEN room = 0 OR bytes_left <= 0;
+        IF line.queue IS DISTINCT FROM last_queue THEN
+            last_queue := line.queue;
+            room_in_queue := least(r.most_per_queue, room);
+            IF limited THEN
+                rates := mailer.rates_for(r.relay, ARRAY[line.queue]);
+            END IF;
+        END IF;
+        CONTINUE WHEN room_in_queue = 0;
+        first_held := NULL;
+        FOR p IN
+            SELECT id, size, sender, expires_at, batch_size FROM mailer.pending
+            WHERE token IS NULL AND queue = line.queue AND lane = line.lane AND priority = line.priority AND due_at <= now()
+                AND (waits = 0 OR NOT r.unrefused_only) AND (size <= r.inline_size OR NOT r.small_only)
+            ORDER BY due_at, id LIMIT room_in_queue FOR UPDATE SKIP LOCKED
+        LOOP
+            IF p.expires_at <= now() THEN
+                PERFORM mailer.expire_one(p.id, line.queue);
+                RETURN NEXT ('expired', p.id, line.queue, NULL, NULL)::mailer.claim_step;
+                CONTINUE;
+            ELSIF line.lane = '' AND p.sender = ANY(r.held_senders) THEN
+                first_held := coalesce(first_held, p.id);
+                CONTINUE;
+            ELSIF suppressing AND mailer.cancel_suppressed(p.id, line.queue) THEN
+                RETURN NEXT ('suppressed', p.id, line.queue, NULL, NULL)::mailer.claim_step;
+                CONTINUE WHEN NOT EXISTS (SELECT FROM mailer.pending WHERE id = p.id);
+            END IF;
+            IF cardinality(rates) > 0 THEN
+                permit := mailer.take_permit(rates, p.id, p.batch_size);
+                IF permit.wait > 0 THEN
+                    RETURN NEXT ('wait', NULL, permit.stopped_queue, NULL, permit.wait)::mailer.claim_step;
+                    room_in_queue := 0;
+                    room := CASE WHEN permit.stopped_queue IS NULL THEN 0 ELSE room END;
+                    EXIT;
+                END IF;
+                p.batch_size := permit.part;
+            END IF;
+            RETURN NEXT ('leased', p.id, line.queue, p.batch_size, NULL)::mailer.claim_step;
+            room := room - 1;
+            room_in_queue := room_in_queue - 1;
+            bytes_left := bytes_left - least(p.size, r.inline_size);
+            EXIT WHEN bytes_left <= 0;
+        END LOOP;
+        IF first_held IS NOT NULL THEN
+            PERFORM mailer.move_aside(first_held, r.held_senders);
+        END IF;
+    END LOOP;
+END $$;
+
+-- `request` has the fields of a `claim_request`. A step of the kind `leased` comes with its `lease`, and with its
+-- `content` if the message is small.
+CREATE FUNCTION mailer.claim(request jsonb)
+RETURNS TABLE (step mailer.claim_step, lease mailer.lease, content mailer.content)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    durable text := mailer.commit_durably();
+    r constant mailer.claim_request := jsonb_populate_record(NULL::mailer.claim_request, request);
+    ids bigint[] := '{}';
+    to_lease mailer.claim_step[] := '{}';
+BEGIN
+    IF NOT mailer.may_claim(r.version) THEN
+        step := ('wait', NULL, NULL, NULL, 0.1);
+        RETURN NEXT;
+        RETURN;
+    END IF;
+    FOR step IN SELECT * FROM mailer.choose_mail(r) LOOP
+        IF step.kind = 'leased' THEN
+            ids := ids || step.message;
+            to_lease := to_lease || step;
+        ELSE
+            RETURN NEXT;
+        END IF;
+    END LOOP;
+
+    RETURN QUERY
+    WITH leased AS (
+        UPDATE mailer.pending p SET token = mailer.new_token(), relay = r.relay, claimed_at = now(),
+            lease_until = now() + r.lease_seconds * interval '1 second'
+        WHERE p.id = ANY(ids) RETURNING p.*)
+    SELECT to_lease[array_position(ids, p.id)],
+        (p.token, p.sender, p.size, (SELECT o.if_unsure = 'resend' FROM mailer.outbox o WHERE o.id = p.id),
+            p.failures, coalesce(date_part('epoch', now() - p.failing_since), 0), p.waits, p.reconnects,
+            ARRAY(SELECT t.slot FROM mailer.recipient t WHERE t.outbox_id = p.id AND t.status = 'queued' ORDER BY t.tries, t.slot)
+        )::mailer.lease,
+        (SELECT c FROM mailer.content c WHERE c.id = p.id AND p.size <= r.inline_size)
+    FROM leased p ORDER BY p.priority DESC, p.due_at, p.id;
+END $$;

@@ -1,0 +1,52 @@
+-- What happens when time runs out: for a worker's lease, and for a message's `expires_at`.
+
+-- Closes attempts whose worker is gone. A marked one gets the outcome that its mark holds. An unmarked one
+-- is retried after delays[failures + 1], and gives up by age only: it may never have been tried.
+CREATE FUNCTION mailer.reap(delays float8[], give_up float8)
+RETURNS TABLE (id bigint, queue text, outcome text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    p mailer.pending;
+    o mailer.outcome;
+BEGIN
+    FOR p IN SELECT * FROM mailer.pending WHERE token IS NOT NULL AND lease_until < now() FOR UPDATE SKIP LOCKED LOOP
+        o := mailer.outcome_of(coalesce(p.mark, jsonb_build_object(
+            'stage', 'claim', 'outcome', 'abandoned', 'reply', 'the worker went away before the message was sent',
+            'counted', true, 'failed', true, 'failing', true,
+            'delay', delays[least(p.failures + 1, cardinality(delays))])));
+        IF p.mark IS NULL AND p.failing_since < now() - give_up * interval '1 second' THEN
+            o.outcome := 'failed';
+            UPDATE mailer.recipient SET status = 'failed', reply = mailer.last_word(p.id, slot, o.reply), cause = 'worker lost'
+            WHERE outbox_id = p.id AND status = 'queued';
+        END IF;
+        PERFORM mailer.close_attempt(p, o);
+        RETURN QUERY SELECT p.id, p.queue, o.outcome;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION mailer.expire_one(message bigint, queue text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE mailer.recipient
+    SET status = 'expired', cause = 'expired',
+        reply = mailer.last_word(message, slot, 'expires_at passed' || coalesce('; the last reply was: ' || reply, ''))
+    WHERE outbox_id = message AND status = 'queued';
+    PERFORM mailer.refresh(message, queue);
+    DELETE FROM mailer.pending WHERE id = message;
+END $$;
+
+CREATE FUNCTION mailer.expire(most integer) RETURNS TABLE (id bigint, queue text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    FOR id, queue IN
+        -- Not `token IS NULL`, which would let the planner walk all of pending_to_claim.
+        SELECT p.id, p.queue FROM mailer.pending p WHERE p.expires_at <= now() AND p.lease_until IS NULL
+        ORDER BY p.expires_at LIMIT most FOR UPDATE SKIP LOCKED
+    LOOP
+        PERFORM mailer.expire_one(id, queue);
+        RETURN NEXT;
+    END LOOP;
+END $$;

@@ -1,0 +1,119 @@
+-- Writing to the outbox: `enqueue`, the rows that follow from an INSERT, and UPDATE and DELETE.
+
+CREATE FUNCTION mailer.enqueue(
+    from_addr text = NULL, to_addrs text[] = NULL, subject text = NULL, text_body text = NULL, html_body text = NULL,
+    cc_addrs text[] = NULL, bcc_addrs text[] = NULL, reply_to text = NULL, headers jsonb = NULL,
+    attachments jsonb = NULL, raw bytea = NULL, envelope_from text = NULL, queue text = NULL, priority integer = NULL,
+    send_at timestamptz = NULL, expires_at timestamptz = NULL, idempotency_key text = NULL, if_unsure text = NULL,
+    tag text = NULL, metadata jsonb = NULL
+) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    new_id bigint;
+BEGIN
+    LOOP  -- again only if the row that held the key was deleted between the two statements
+        INSERT INTO mailer.outbox AS o (
+            from_addr, to_addrs, subject, text_body, html_body, cc_addrs, bcc_addrs, reply_to, headers, attachments,
+            raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata)
+        VALUES (
+            from_addr, to_addrs, subject, text_body, html_body, cc_addrs, bcc_addrs, reply_to, headers, attachments,
+            raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata)
+        ON CONFLICT ON CONSTRAINT outbox_idempotency DO NOTHING
+        RETURNING o.id INTO new_id;
+        EXIT WHEN FOUND;
+        SELECT o.id INTO new_id FROM mailer.outbox o
+        WHERE o.queue = mailer.queue_for(enqueue.queue) AND o.idempotency_key = enqueue.idempotency_key;
+        EXIT WHEN FOUND;
+    END LOOP;
+    RETURN new_id;
+END $$;
+
+CREATE FUNCTION mailer.attachment(filename text, content bytea, content_type text = NULL, content_id text = NULL)
+RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN jsonb_strip_nulls(jsonb_build_object(
+    'filename', filename, 'content', encode(content, 'base64'), 'content_type', content_type, 'content_id', content_id));
+
+-- PREPARE TRANSACTION fails after a NOTIFY, and an INSERT cannot know how its transaction will end. So on a server
+-- that allows prepared transactions, workers poll instead.
+CREATE FUNCTION mailer.may_notify() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('max_prepared_transactions') = '0';
+
+-- These two return whether they sent a NOTIFY. To assign that costs a fraction of a PERFORM, which runs a query.
+CREATE FUNCTION mailer.wake_workers() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF nextval('mailer.wake_up') <> 1 THEN
+        RETURN false;
+    ELSIF NOT mailer.may_notify() THEN
+        RETURN false;
+    END IF;
+    NOTIFY mailer;
+    RETURN true;
+END $$;
+
+CREATE FUNCTION mailer.add_pending(m mailer.outbox, due_at timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    sender constant text := coalesce(nullif(lower(mailer.bare_address(m.from_addr)), ''), '<>');
+BEGIN
+    INSERT INTO mailer.pending (id, queue, priority, due_at, expires_at, size, sender)
+    VALUES (m.id, m.queue, m.priority, due_at, m.expires_at, coalesce(m.size, 0), sender);
+    RETURN mailer.wake_workers();
+END $$;
+
+CREATE FUNCTION mailer.after_insert() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    elements text[] := ARRAY[]::text[] || NEW.to_addrs || NEW.cc_addrs || NEW.bcc_addrs;
+    notified boolean;
+BEGIN
+    IF cardinality(elements) > 1 THEN
+        -- One row for each address, blanks aside. In any doubt an element gets its own row, and its own
+        -- reason: the worker, which parses them, still sends one copy to an address that has two rows.
+        INSERT INTO mailer.recipient (outbox_id, slot, address)
+        SELECT DISTINCT ON (folded, apart) NEW.id, slot, address
+        FROM unnest(elements) WITH ORDINALITY e(element, slot), mailer.bare_address(element) address,
+            LATERAL (SELECT lower(address COLLATE "C") AS folded,
+                CASE WHEN NOT mailer.is_plain_address(element) THEN slot END AS apart) k
+        WHERE mailer.trimmed(element) IS NOT NULL
+        ORDER BY folded, apart, slot;
+    END IF;
+    IF NOT FOUND THEN
+        INSERT INTO mailer.recipient (outbox_id, slot, address)
+        VALUES (NEW.id, 1, mailer.bare_address(elements[array_lower(elements, 1)]));
+    END IF;
+    notified := mailer.add_pending(NEW, greatest(NEW.send_at, now()));
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER after_insert AFTER INSERT ON mailer.outbox FOR EACH ROW EXECUTE FUNCTION mailer.after_insert();
+
+CREATE FUNCTION mailer.refuse_update() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'mailer.outbox: a message cannot be updated, as it may be on its way'
+        USING ERRCODE = 'feature_not_supported', HINT = 'Cancel it with mailer.cancel(id, reason), and insert a new one.';
+END $$;
+
+-- The one UPDATE allowed is retention's, which erases the content.
+CREATE TRIGGER refuse_update BEFORE UPDATE ON mailer.outbox FOR EACH ROW
+WHEN (NEW.size IS NOT NULL OR OLD.size IS NULL) EXECUTE FUNCTION mailer.refuse_update();
+
+CREATE FUNCTION mailer.after_delete() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        TRUNCATE mailer.pending, mailer.recipient, mailer.attempt, mailer.summary, mailer.action, mailer.event;
+    ELSE
+        DELETE FROM mailer.pending WHERE id = OLD.id;  -- first: it waits for a worker that is writing
+        DELETE FROM mailer.recipient WHERE outbox_id = OLD.id;
+        DELETE FROM mailer.attempt WHERE outbox_id = OLD.id;
+        DELETE FROM mailer.summary WHERE id = OLD.id;
+        DELETE FROM mailer.action WHERE outbox_id = OLD.id;
+        DELETE FROM mailer.event WHERE outbox_id = OLD.id;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER after_delete AFTER DELETE ON mailer.outbox FOR EACH ROW EXECUTE FUNCTION mailer.after_delete();
+
+CREATE TRIGGER after_truncate AFTER TRUNCATE ON mailer.outbox EXECUTE FUNCTION mailer.after_delete();

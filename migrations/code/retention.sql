@@ -1,0 +1,49 @@
+-- Erasing old mail.
+
+-- Deletes mail whose history is past its retention, and erases the content of mail whose content is.
+-- It does a batch of up to `most` at each step, and tells whether there may be `more`.
+CREATE FUNCTION mailer.prune(most integer, OUT erased integer, OUT deleted integer, OUT more boolean)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    step record;
+    message bigint;
+BEGIN
+    SELECT 0, 0 INTO erased, deleted;
+    FOR step IN
+        SELECT v.pruned, whole, now() - keep * interval '1 second' AS before
+        FROM mailer.retention, LATERAL (VALUES
+            (true, true, keep_history_seconds), (false, true, keep_history_seconds), (false, false, keep_content_seconds)
+        ) v(pruned, whole, keep)
+        WHERE keep IS NOT NULL
+    LOOP
+        FOR message IN
+            SELECT o.id FROM (
+                SELECT id FROM mailer.summary WHERE NOT (waiting OR parked OR failed)
+                    AND pruned = step.pruned AND changed_at < step.before ORDER BY changed_at) s,
+                LATERAL (SELECT id FROM mailer.outbox WHERE id = s.id FOR UPDATE SKIP LOCKED) o
+            LIMIT most
+        LOOP
+            -- Look again, now that nobody else can change it.
+            CONTINUE WHEN EXISTS (SELECT FROM mailer.pending WHERE id = message)
+                OR (SELECT parked OR failed OR changed_at >= step.before FROM mailer.summary WHERE id = message);
+            IF step.whole THEN
+                DELETE FROM mailer.outbox WHERE id = message;
+                deleted := deleted + 1;
+            ELSE
+                UPDATE mailer.outbox SET size = NULL, text_body = NULL, html_body = NULL, headers = NULL,
+                    attachments = NULL, raw = NULL
+                WHERE id = message AND size IS NOT NULL;
+                UPDATE mailer.summary SET pruned = true WHERE id = message;
+                erased := erased + 1;
+            END IF;
+            -- A batch of huge messages would hold its locks for long, and time out every time.
+            IF clock_timestamp() > statement_timestamp() + interval '1 second' THEN
+                more := true;
+                RETURN;
+            END IF;
+        END LOOP;
+    END LOOP;
+    more := erased + deleted >= most;
+END $$;

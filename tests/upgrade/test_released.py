@@ -1,0 +1,102 @@
+"""What users stored with the first release opens, whole, in this one."""
+
+import pytest
+from asyncpg import InsufficientPrivilegeError as Denied
+
+from mailer.store.migrations import migrate
+from tests.support.database import Database
+from tests.support.ledger import once_each
+from tests.support.waiting import eventually
+from tests.upgrade.released import OWNER, url_for
+
+PUBLIC = ("outbox", "messages", "recipients", "attempts", "actions", "events", "suppressions")
+READERS = (OWNER, "released_shop", "released_support")
+STATUSES = {"queued", "sending", "sent", "partial", "failed", "parked", "expired", "cancelled", "discarded"}
+
+
+async def what_each_role_reads(url, columns=None):
+    """A later schema may add columns, so `columns` names those to read."""
+    seen = {}
+    for role in READERS:
+        async with Database(url_for(role, url)) as db:
+            for name in PUBLIC:
+                wanted = ", ".join(columns[name]) if columns else "*"
+                rows = await db.fetch(f"SELECT {wanted} FROM mailer.{name}")
+                seen[role, name] = sorted(map(dict, rows), key=repr)
+    return seen
+
+
+async def test_every_public_view_is_unchanged(old_db):
+    before = await what_each_role_reads(old_db.url)
+    assert {row["status"] for row in before[OWNER, "messages"]} == STATUSES
+    assert all(before[OWNER, name] for name in PUBLIC)
+    assert {row["queue"] for row in before["released_shop", "messages"]} == {"shop", "news"}
+
+    await migrate(old_db.url)
+
+    columns = {name: list(before[OWNER, name][0]) for name in PUBLIC}
+    assert await what_each_role_reads(old_db.url, columns) == before
+
+
+async def test_its_waiting_mail_arrives_once(old_db, relay, workers):
+    await migrate(old_db.url)
+    # Time has passed since the dump, whatever this machine's clock says.
+    await old_db.execute("""
+        UPDATE mailer.pending SET due_at = least(due_at, now()) WHERE due_at < '2999-01-01';
+        UPDATE mailer.pending SET lease_until = now() WHERE token IS NOT NULL""")
+    sender = url_for("released_sender", old_db.url)
+    worker = workers.start(
+        relay, database_url=sender, keep_content_seconds="none", keep_history_seconds="none"
+    )
+
+    waiting = [
+        f"{name}@example.com" for name in ("deferred", "unmarked", "attached", "raw", "plain", "hidden")
+    ]
+    await eventually(lambda: relay.copies, once_each(waiting))
+    support = url_for("released_support", old_db.url)
+    assert (await workers.command("resume", "--queue", "news", database_url=support)).exit_code == 0
+    unfinished = "SELECT array_agg(address) FROM mailer.recipients WHERE status IN ('queued', 'sending')"
+    await eventually(lambda: old_db.fetchval(unfinished), ["scheduled@example.com"])
+    assert await worker.stop() == 0
+
+    assert relay.copies == once_each([*waiting, "paused@example.com"])
+    marked = "SELECT status FROM mailer.recipients WHERE address = 'marked@example.com'"
+    assert await old_db.fetchval(marked) == "parked"
+    mail = {kept.recipients[0]: kept for kept in relay.kept}
+    [attachment] = mail["attached@example.com"].message.iter_attachments()
+    assert (attachment.get_filename(), attachment.get_content()) == ("façture.pdf", b"%PDF-1.7\n\0\xff")
+    assert mail["raw@example.com"].sender == "bounces@shop.example"
+    assert mail["raw@example.com"].data.endswith("\r\n\r\nGrüße\r\n".encode())
+
+
+async def test_its_keys_pauses_and_roles_still_hold(old_db, workers):
+    await migrate(old_db.url)
+
+    async with Database(url_for("released_shop", old_db.url)) as shop:
+        again = """SELECT mailer.enqueue('hi@shop.example', '{attached@example.com}', text_body => 'Hi',
+                                         idempotency_key => 'invoice-2')"""
+        first = "SELECT id FROM mailer.messages WHERE idempotency_key = 'invoice-2'"
+        assert await shop.fetchval(again) == await shop.fetchval(first)
+        assert (await shop.message(await shop.enqueue()))["queue"] == "shop"
+        with pytest.raises(Denied):
+            await shop.enqueue(queue="default")
+    status = await workers.command("status", database_url=url_for("released_support", old_db.url))
+    assert "checking the links" in status.stdout and "backup" in status.stdout
+
+
+async def test_what_users_built_on_it_stays(old_db):
+    await old_db.execute("""
+        CREATE VIEW mailer.our_failures AS SELECT id FROM mailer.messages WHERE status = 'failed';
+        CREATE FUNCTION mailer.our_cancel(id bigint) RETURNS integer
+            LANGUAGE sql RETURN mailer.cancel(id, 'ours');
+        CREATE FUNCTION mailer.our_tag() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN NEW.tag := 'ours'; RETURN NEW; END $$;
+        CREATE TRIGGER our_tag BEFORE INSERT ON mailer.outbox
+            FOR EACH ROW EXECUTE FUNCTION mailer.our_tag()""")
+
+    await migrate(old_db.url)
+
+    id = await old_db.enqueue()
+    assert (await old_db.message(id))["tag"] == "ours"
+    assert await old_db.fetchval("SELECT mailer.our_cancel($1)", id) == 1
+    assert len(await old_db.fetch("SELECT FROM mailer.our_failures")) == 1
