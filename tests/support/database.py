@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+from urllib.parse import urlsplit
 
 import asyncpg
 import msgspec
@@ -134,7 +135,16 @@ class Databases:
 
     @contextlib.asynccontextmanager
     async def create(self, *, migrated=True):
-        name = await self._copy(await self._migrated_template() if migrated else "template0")
+        async with self._open(await self._migrated_template() if migrated else "template0") as database:
+            yield database
+
+    def copy_of(self, database):
+        """Nobody may be connected to the original."""
+        return self._open(urlsplit(database.url).path[1:])
+
+    @contextlib.asynccontextmanager
+    async def _open(self, template):
+        name = await self._copy(template)
         async with Database(self._postgres.url(name)) as database:
             yield database
         await self._administer(f"DROP DATABASE {name} WITH (FORCE)")

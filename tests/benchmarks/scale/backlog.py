@@ -14,7 +14,6 @@ from tests.benchmarks.sink import Session, Tally
 BACKLOG = 1_000_000
 MESSAGES = 6000
 HELD_SENDER = "hi@shop.example"  # Of all seeded mail.
-FOR_EVER = 10**9  # Seconds. Or the worker would spend the run erasing the seeded month.
 
 # Rewriting `pending` is what takes one shape to the next. It leaves no dead rows, as an UPDATE would.
 _RESHAPE = """
@@ -92,8 +91,8 @@ class Cases:
         async with choosy_sink(refuses, self._recipients) as sink:
             result = await send(
                 *(self._bench, db, sink, self._recipients),
-                keep_content_seconds=FOR_EVER,
-                keep_history_seconds=FOR_EVER,
+                keep_content_seconds="none",  # Or it would spend the run erasing the seeded month.
+                keep_history_seconds="none",
             )
         self._baseline = self._baseline or result
         row(
