@@ -4,7 +4,7 @@ kind: Job
 metadata:
   name: mailer-migrate
 spec:
-  backoffLimit: 4 # A migration gives up on a lock after 5 s, and is safe to repeat.
+  backoffLimit: 4 # It gives up after two minutes without its locks, and is safe to repeat.
   template:
     spec:
       restartPolicy: Never
@@ -17,7 +17,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: migrate
-          image: mailer:0.1.0
+          image: mailer:0.2.0
           args: [migrate]
           envFrom:
             - secretRef: {name: mailer}

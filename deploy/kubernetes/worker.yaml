@@ -4,6 +4,9 @@ metadata:
   name: mailer
 spec:
   replicas: 2
+  # A new pod is not ready until the schema has been migrated for it. The old ones send until then.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {app.kubernetes.io/name: mailer}
   template:
@@ -24,7 +27,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: mailer:0.1.0
+          image: mailer:0.2.0
           args: [run]
           env:
             - {name: MAILER_METRICS_LISTEN, value: "0.0.0.0:9464"}

@@ -18,7 +18,14 @@ tests:
       - {series: 'mailer_paused{job="mailer", instance="b", kind="queue", name="news"}', values: 1x70}
       - {series: 'mailer_database_up{job="mailer", instance="a"}', values: 0x70}
       - {series: 'mailer_database_up{job="mailer", instance="b"}', values: 0x70}
+      - {series: 'mailer_waiting_for_schema{job="mailer", instance="a"}', values: 1x70}
+      - {series: 'mailer_waiting_for_schema{job="mailer", instance="b"}', values: 1x70}
     alert_rule_test:
+      - alertname: MailerNotMigrated
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: mailer, severity: critical}
+            exp_annotations: {summary: "A worker waits for the schema to be migrated. Run: mailer migrate"}
       - alertname: MailerMailParked
         eval_time: 65m
         exp_alerts:

@@ -58,6 +58,13 @@ groups:
         annotations:
           summary: "A worker cannot use the database. Run: mailer check"
 
+      - alert: MailerNotMigrated
+        expr: max by (job) (mailer_waiting_for_schema) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker waits for the schema to be migrated. Run: mailer migrate"
+
       - alert: MailerNoWorker
         expr: absent(mailer_database_up)
         for: 3m

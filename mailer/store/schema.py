@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mailer.errors import SchemaTooNew, SchemaTooOld
 from mailer.store.database import Connection, Database
 
-# docs/schema.md says when to raise each of these.
+# migrations/README.md says when to raise each of these.
 VERSION = 14  # The schema that this mailer installs.
 NEEDED = 14  # The oldest schema that this mailer works with.
 OLDEST_SERVED = 14  # The oldest mailer, by its VERSION, that works with the schema that this one installs.

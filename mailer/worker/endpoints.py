@@ -69,7 +69,7 @@ class Endpoints:
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     def _has_database(self) -> bool:
-        return self._started.is_set() and all(loop.since is None for loop in self._loops)
+        return all(loop.since is None for loop in self._loops)
 
     def _own_readings(self) -> list[Reading]:
         couriers: dict[tuple[str, ...], Courier] = {(courier.name,): courier for courier in self._couriers}
@@ -77,6 +77,12 @@ class Endpoints:
         return [
             Reading(
                 "database_up", "Whether this worker can use the database.", (), {(): self._has_database()}
+            ),
+            Reading(
+                "waiting_for_schema",
+                "Whether it waits for `mailer migrate`.",
+                (),
+                {(): not self._started.is_set()},
             ),
             Reading("connections", "Open SMTP connections.", relay, {k: c.live for k, c in couriers.items()}),
             Reading(

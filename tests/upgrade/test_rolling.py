@@ -70,6 +70,7 @@ async def test_a_release_is_rolled_out_under_load(db, relay, workers, sentry, mi
         await eventually(lambda: probes[0].get("/readyz"), (503, "waiting for the schema\n"))
         await eventually(lambda: "run `mailer migrate`" in new[0].stderr)
         assert await probes[0].get("/healthz") == (200, "ok\n")
+        assert [await probes[0].value(name) for name in ("waiting_for_schema", "database_up")] == [1, 1]
         await more_arrives(relay)
 
         await migrate_with(release)

@@ -1,4 +1,4 @@
-"""Installing and upgrading the schema. docs/schema.md explains how it works."""
+"""Installing and upgrading the schema. migrations/README.md explains how it works."""
 
 from mailer.store.migrations.running import migrate, script
 
