@@ -39,5 +39,8 @@ def psql(postgres, url, script, *options):
 async def restore(postgres, url):
     """Into an empty database, as a superuser."""
     await create_roles(url)
-    result = psql(postgres, url, gzip.decompress(DUMP.read_bytes()).decode(), "-1", "-vON_ERROR_STOP=1")
+    dump = gzip.decompress(DUMP.read_bytes()).decode()
+    if psql(postgres, url, "SET default_toast_compression = lz4").stderr:  # It was built without lz4.
+        dump = dump.replace("SET COMPRESSION lz4", "SET COMPRESSION default")
+    result = psql(postgres, url, dump, "-1", "-vON_ERROR_STOP=1")
     assert result.returncode == 0, result.stderr
