@@ -1,5 +1,8 @@
--- A version gets its `oldest_served` once its code is installed. Until then, only its tables are there.
+-- A version is recorded together with its code. With no `oldest_served`, it serves only itself.
 ALTER TABLE mailer.schema_version ADD oldest_served integer;
+
+-- The numbered files that have been applied. In the middle of an upgrade, they are ahead of `schema_version`.
+CREATE TABLE mailer.migration (version integer PRIMARY KEY);
 
 -- What `migrate` has installed from the folder `code`.
 CREATE TABLE mailer.installed_code (
@@ -12,7 +15,13 @@ CREATE TABLE mailer.installed_code (
 CREATE TABLE mailer.setting (
     setting text,
     kind    text CHECK (kind IN ('all', 'queue', 'relay')),
-    name    text,   -- '' for all
-    value   jsonb,  -- NULL for no limit
+    name    text,         -- '' for all
+    value   jsonb,        -- NULL for no limit
+    until   timestamptz,  -- if set, the row counts only until then
     PRIMARY KEY (setting, kind, name)
 );
+
+-- The retention of mail that is already here is known only to its workers. They get a day to store it.
+INSERT INTO mailer.setting (setting, kind, name, until)
+SELECT unnest('{keep_content_seconds, keep_history_seconds}'::text[]), 'all', '', now() + interval '1 day'
+WHERE EXISTS (SELECT FROM mailer.outbox);

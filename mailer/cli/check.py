@@ -15,7 +15,7 @@ from mailer.cli import advice, summary
 from mailer.cli.output import json_option, plain, print_json
 from mailer.config.relay import is_loopback
 from mailer.errors import BadSetting, MailerError
-from mailer.policy.stored import Given, Stored
+from mailer.policy.stored import Stored
 from mailer.smtp.connecting import Connector, NotConnected
 from mailer.store import schema, server
 from mailer.store import settings as stored_settings
@@ -105,7 +105,7 @@ async def _try_database(settings: config.Settings) -> list[Finding]:
                 fix = "Turn it on: after a power cut, mail could be lost or sent twice."
                 findings.append(Finding("warning", "database", "fsync is off", fix))
             findings.append(_schema(await schema.require_usable(database)))
-            findings += _stored(await stored_settings.read(database), settings.to_store)
+            findings += _stored(await stored_settings.read(database), settings)
     except DatabaseError as error:
         detail = str(error).removeprefix("database: ")
         findings.append(Finding("failed", "database", detail, advice.for_database(error)))
@@ -115,18 +115,18 @@ async def _try_database(settings: config.Settings) -> list[Finding]:
 
 
 def _schema(found: schema.Versions) -> Finding:
-    if found.code < schema.VERSION:
-        detail = f"the schema is at version {found.code}, and this mailer has {schema.VERSION}"
+    if found.version < schema.VERSION:
+        detail = f"the schema is at version {found.version}, and this mailer has {schema.VERSION}"
         return Finding("warning", "database", detail, "Run `mailer migrate`.")
-    if found.code > schema.VERSION:
+    if found.version > schema.VERSION:
         return Finding(
-            "ok", "database", f"the schema is at the later version {found.code}, which serves this mailer"
+            "ok", "database", f"the schema is at the later version {found.version}, which serves this mailer"
         )
     return Finding("ok", "database", "the schema is up to date")
 
 
-def _stored(stored: Stored, given: list[Given]) -> Iterator[Finding]:
-    shown, ours = stored.shown(), {value.key: value.text for value in given}
+def _stored(stored: Stored, settings: config.Settings) -> Iterator[Finding]:
+    shown, ours = stored.shown(), {value.key: value.text for value in settings.to_store}
     for key in shown | ours:
         now = shown.get(key, "none")
         if ours.get(key, now) == now:
@@ -134,6 +134,9 @@ def _stored(stored: Stored, given: list[Given]) -> Iterator[Finding]:
         else:
             change = f"A worker with these settings will change it to {ours[key]}, for all workers."
             yield Finding("warning" if key in shown else "ok", f"stored {key}", now, change)
+    for name in stored.passed_by(settings.relays):
+        fix = f"If they are the same relay, use the MAILER_CONFIG that calls it {name}."
+        yield Finding("warning", "relay default", f"the limits of relay {name} do not apply to it", fix)
 
 
 async def _try_relay(name: str, relay: config.Relay) -> list[Finding]:

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from mailer.config.values import Count, Seconds, Text, read_text
+from mailer.config.values import Count, CountLimit, Seconds, Text, read_text
 
 _URL_FORM = "url must look like smtp://user:password@host:587 or smtps://host:465"
 # Each is given as a value, or as NAME_file.
@@ -58,7 +58,7 @@ class Relay(Struct, kw_only=True):
         Meta(description="ses, postmark, sendgrid or mailgun"),
     ] = None
     connections: Count = 3
-    max_connections: Count | UnsetType | None = UNSET  # Over all workers.
+    max_connections: CountLimit | UnsetType | None = UNSET  # Over all workers.
     rate_limit: Text | UnsetType | None = UNSET
     messages_per_connection: Count = 100
     idle_seconds: Seconds = 5.0  # SES hangs up after about 10.

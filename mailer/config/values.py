@@ -9,10 +9,11 @@ _CENTURY = 100 * 366 * 86400
 
 Seconds = Annotated[float, Meta(gt=0, le=_CENTURY, description="a number of seconds above 0")]
 SecondsOrZero = Annotated[float, Meta(ge=0, le=_CENTURY, description="a number of seconds, 0 or more")]
-Retention = Annotated[
-    float, Meta(ge=0, le=_CENTURY, description="a number of seconds, or none to keep for ever")
-]
+Retention = Annotated[float, Meta(ge=0, le=_CENTURY, description="a number of seconds, or none for no limit")]
 Count = Annotated[int, Meta(ge=1, le=1_000_000, description="a whole number from 1 to 1000000")]
+CountLimit = Annotated[
+    int, Meta(ge=1, le=1_000_000, description="a whole number from 1 to 1000000, or none for no limit")
+]
 Text = Annotated[str, Meta(description="text")]
 _PORT = r"(6553[0-5]|655[0-2]\d|65[0-4]\d\d|6[0-4]\d{3}|[1-5]\d{4}|\d{1,4})"
 Listen = Annotated[

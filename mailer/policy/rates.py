@@ -31,5 +31,5 @@ def _rate(text: str) -> Rate:
         if found := re.fullmatch(rf"\s*([1-9][0-9]{{0,8}})\s*(?:/|per)\s*(?:{unit})\s*", text):
             return Rate(int(found[1]), seconds)
     raise ValueError(
-        f"must be whole numbers above 0 per s, m, h or d, as in 30/m,10000/d, not {text.strip()!r}"
+        f"must be whole numbers above 0 per s, m, h or d, as in 30/m,10000/d, or none, not {text.strip()!r}"
     )

@@ -1,5 +1,6 @@
 """Retention and the shared limits. The database stores them, so that all workers follow the same ones."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
@@ -49,6 +50,11 @@ class Stored(Struct):
     keep_history_seconds: float | None = None
     rates: list[StoredRate] = []
     max_connections: dict[str, int] = {}  # By relay.
+
+    def passed_by(self, relays: Collection[str]) -> list[str]:
+        """Relays with limits that a worker with only MAILER_SMTP_URL may be using under another name."""
+        limited = {rate.name for rate in self.rates if rate.kind == "relay"} | self.max_connections.keys()
+        return sorted(limited) if list(relays) == ["default"] and "default" not in limited else []
 
     def shown(self) -> dict[str, str]:
         rates: dict[tuple[Kind, str], list[Rate]] = {}

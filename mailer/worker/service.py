@@ -114,14 +114,14 @@ class Worker:
         return int(self._crashed or held or len(self._ledger) > 0)
 
     async def _prepare(self, drain: bool) -> None:
-        if drain:  # Whatever runs it again and again must not pile up waiting processes.
+        if drain:  # If it waited, cron would pile up processes.
             await schema.require_usable(self._database)
         else:
             await wait_for_schema(
                 self._database, self._stop, self._settings.overdue_seconds, self._not_migrated
             )
         if not self._stop.is_set():
-            await self._stored.store(self._settings.to_store)
+            await self._stored.store(self._settings)
             while await self._upkeep.once() and drain and not self._stop.is_set():
                 pass
 

@@ -62,8 +62,7 @@ CREATE TYPE mailer.lease AS (
 CREATE FUNCTION mailer.may_claim(worker_version integer) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     LOCK TABLE mailer.schema_version IN ROW SHARE MODE NOWAIT;
-    RETURN worker_version >= (
-        SELECT oldest_served FROM mailer.schema_version WHERE oldest_served IS NOT NULL ORDER BY version DESC LIMIT 1);
+    RETURN worker_version >= (SELECT coalesce(oldest_served, version) FROM mailer.schema_version ORDER BY version DESC LIMIT 1);
 EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
@@ -144,13 +143,13 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    durable text := mailer.commit_durably();
+    durable text := mailer.commit_durably();  -- Only the call matters. Assigning is cheaper than PERFORM.
     r constant mailer.claim_request := jsonb_populate_record(NULL::mailer.claim_request, request);
     ids bigint[] := '{}';
     to_lease mailer.claim_step[] := '{}';
 BEGIN
     IF NOT mailer.may_claim(r.version) THEN
-        step := ('wait', NULL, NULL, NULL, 0.1);
+        step := ('wait', NULL, NULL, NULL, 0.1);  -- about as long as replacing the code takes
         RETURN NEXT;
         RETURN;
     END IF;

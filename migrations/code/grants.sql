@@ -1,5 +1,17 @@
 -- Giving roles their rights: an application's queues, a worker's, an operator's.
 
+-- What belongs to mailer, as GRANT names it. Rights on what users have added to the schema are left alone.
+CREATE VIEW mailer.own_objects AS
+SELECT 'ROUTINE' AS kind, p.oid::regprocedure::text AS name FROM pg_proc p
+WHERE pronamespace = 'mailer'::regnamespace AND proname IN (SELECT name FROM mailer.installed_code)
+UNION ALL
+SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, c.oid::regclass::text FROM pg_class c
+WHERE relnamespace = 'mailer'::regnamespace AND relkind IN ('r', 'v', 'S') AND (
+    relname IN (SELECT name FROM mailer.installed_code) OR relname IN (
+        'access', 'action', 'alert', 'attempt', 'census', 'connection_share', 'event', 'installed_code', 'migration',
+        'outbox', 'outbox_id_seq', 'pace', 'pause', 'pending', 'recipient', 'schema_version', 'setting', 'summary',
+        'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
+
 -- Makes a role's privileges what `mailer.access` says.
 CREATE FUNCTION mailer.apply_access(who name) RETURNS void LANGUAGE plpgsql SET client_min_messages = warning AS $$
 DECLARE
@@ -7,8 +19,10 @@ DECLARE
     item text;
     policy name;
 BEGIN
-    FOREACH item IN ARRAY '{ALL TABLES IN SCHEMA, ALL SEQUENCES IN SCHEMA, ALL ROUTINES IN SCHEMA, SCHEMA}'::text[] LOOP
-        EXECUTE format('REVOKE ALL ON %s mailer FROM %I', item, who);
+    FOR item IN
+        SELECT kind || ' ' || string_agg(name, ', ') FROM mailer.own_objects GROUP BY kind UNION ALL SELECT 'SCHEMA mailer'
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %I', item, who);
     END LOOP;
     FOR item IN
         SELECT privilege FROM (VALUES
@@ -51,7 +65,8 @@ DECLARE
     relation regclass;
 BEGIN
     -- PostgreSQL lets everybody run a new function, and so does a restore with --no-acl. It is meant for these few.
-    REVOKE ALL ON ALL ROUTINES IN SCHEMA mailer FROM PUBLIC;
+    EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC',
+        (SELECT string_agg(name, ', ') FROM mailer.own_objects WHERE kind = 'ROUTINE'));
     GRANT EXECUTE ON FUNCTION mailer.enqueue, mailer.attachment, mailer.queue_for, mailer.trimmed, mailer.bare_address,
         mailer.queues_of, mailer.is_among, mailer.caller, mailer.normal_address, mailer.a_label TO PUBLIC;
 

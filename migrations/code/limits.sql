@@ -3,7 +3,9 @@
 -- The rates that bear on mail in these queues that goes by this relay.
 CREATE FUNCTION mailer.rates_for(relay text, queues text[]) RETURNS mailer.rates[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN ARRAY(SELECT r FROM mailer.rates r WHERE kind = 'relay' AND name = relay OR kind = 'queue' AND name = ANY(queues));
+    RETURN ARRAY(
+        SELECT r FROM mailer.rates r WHERE kind = 'relay' AND name = relay OR kind = 'queue' AND name = ANY(queues)
+        ORDER BY kind DESC);
 END $$;
 
 -- One lock for all limits, so that they can be taken in any order. Its holders wait for nothing else.

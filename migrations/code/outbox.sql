@@ -37,7 +37,7 @@ RETURN jsonb_strip_nulls(jsonb_build_object(
 CREATE FUNCTION mailer.may_notify() RETURNS boolean LANGUAGE sql STABLE
 RETURN current_setting('max_prepared_transactions') = '0';
 
--- These two return whether they sent a NOTIFY. To assign that costs a fraction of a PERFORM, which runs a query.
+-- These two return whether they sent a NOTIFY. Callers assign the result, which is cheaper than PERFORM.
 CREATE FUNCTION mailer.wake_workers() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF nextval('mailer.wake_up') <> 1 THEN

@@ -2,11 +2,12 @@
 
 -- A limit that is NULL is no limit. The defaults apply only while nothing is stored.
 CREATE VIEW mailer.retention AS
+WITH stored AS (SELECT setting, value FROM mailer.setting WHERE until IS NULL OR until > now())
 SELECT
     (SELECT CASE WHEN count(*) = 0 THEN 7 * 86400 ELSE min(value::float8) END
-     FROM mailer.setting WHERE setting = 'keep_content_seconds') AS keep_content_seconds,
+     FROM stored WHERE setting = 'keep_content_seconds') AS keep_content_seconds,
     (SELECT CASE WHEN count(*) = 0 THEN 90 * 86400 ELSE min(value::float8) END
-     FROM mailer.setting WHERE setting = 'keep_history_seconds') AS keep_history_seconds;
+     FROM stored WHERE setting = 'keep_history_seconds') AS keep_history_seconds;
 
 -- A stored `rate_limit` is an array of [recipients, seconds].
 CREATE VIEW mailer.rates AS
@@ -40,5 +41,5 @@ BEGIN
     INSERT INTO mailer.setting
     SELECT * FROM jsonb_populate_recordset(NULL::mailer.setting, given)
     ORDER BY 1, 2, 3  -- so that workers which start together cannot deadlock
-    ON CONFLICT ON CONSTRAINT setting_pkey DO UPDATE SET value = excluded.value;
+    ON CONFLICT ON CONSTRAINT setting_pkey DO UPDATE SET value = excluded.value, until = NULL;
 END $$;

@@ -112,3 +112,15 @@ async def test_status_and_check_show_what_is_stored_and_change_nothing(relay, wo
         assert f"stored {key}: {value}" in check.stdout
     assert check.stdout.count("will change it") == check.stdout.count("will change it to none") == 1
     assert await stored(workers) == DEFAULTS | limits
+
+
+async def test_a_worker_that_may_know_a_limited_relay_by_another_name_is_warned(relay, workers, tmp_path):
+    (tmp_path / "mailer.toml").write_text(f'[relays.ses]\nurl = "{relay.url}"\nrate_limit = "10/d"\n')
+    named = await workers.drain(relay, smtp_url=None, config=tmp_path / "mailer.toml")
+
+    unnamed = await workers.drain(relay)
+    check = await workers.command("check", smtp_url=relay.url)
+
+    assert logged(named, "limits_are_for_other_relays") == []
+    assert logged(unnamed, "limits_are_for_other_relays")[0]["relays"] == ["ses"]
+    assert "the limits of relay ses do not apply" in check.stdout

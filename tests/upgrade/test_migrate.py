@@ -11,6 +11,8 @@ from tests.support.database import Database, enqueue
 from tests.support.waiting import eventually
 from tests.upgrade import later, released
 
+READ = "SELECT FROM mailer.messages WHERE id = 1"
+INSERT = "SELECT mailer.enqueue('hi@shop.example', '{ann@example.com}', text_body => 'Hi', tag => 'busy')"
 VERSIONS = "SELECT array_agg((version, oldest_served) ORDER BY version) FROM mailer.schema_version"
 BLOCKED = """SELECT count(*) FROM pg_stat_activity
              WHERE datname = current_database() AND application_name = 'mailer'
@@ -73,17 +75,48 @@ async def test_it_lets_inserts_through_while_it_waits_for_a_long_transaction(old
         migrating = workers.spawn("migrate", database_url=old_db.url)
         await eventually(lambda: old_db.fetchval(BLOCKED))
         await old_db.enqueue()
-        await eventually(lambda: "Waiting: another transaction" in migrating.stderr)
+        await eventually(lambda: "Waiting: other transactions" in migrating.stderr)
         assert migrating.exit_code is None
 
     assert await migrating.wait() == 0
 
 
-async def test_it_gives_up_with_advice(old_db):
+async def test_when_it_gives_up_the_previous_version_still_works(old_db):
     async with old_db.connect() as application, application.transaction():
         await application.execute("SELECT FROM mailer.messages")
-        with pytest.raises(MailerError, match=r"gave up waiting.*run `mailer migrate` again"):
+        with pytest.raises(MailerError, match=r"gave up waiting.*`mailer migrate` again"):
             await migrate(old_db.url, patience=0)
+
+    # This is what 0.1.0 asks before it starts.
+    assert await old_db.fetchval("SELECT max(version) FROM mailer.schema_version") == 13
+    assert await old_db.status(await old_db.enqueue()) == "queued"
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [(READ, INSERT), (INSERT, READ), ("SELECT FROM mailer.suppressions", INSERT)],
+    ids=["read, insert", "insert, read", "suppressions, insert"],
+)
+async def test_it_gets_past_applications_that_are_always_in_a_transaction(old_db, statements):
+    done, commits = asyncio.Event(), []
+
+    async def application():
+        async with old_db.connect() as connection:
+            while not done.is_set():
+                async with connection.transaction():
+                    await connection.execute(statements[0])
+                    await asyncio.sleep(0.02)
+                    await connection.execute(statements[1])
+                commits.append(True)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(8):
+            group.create_task(application())
+        await eventually(lambda: len(commits) > 16)
+        await migrate(old_db.url, patience=20)
+        done.set()
+
+    assert await old_db.fetchval("SELECT count(*) FROM mailer.messages WHERE tag = 'busy'") == len(commits)
 
 
 async def test_it_gives_way_in_a_deadlock_with_an_application(old_db, workers):
@@ -166,3 +199,12 @@ async def test_half_of_the_first_releases_migrations_are_named_as_the_cause(old_
 
     assert migrating.exit_code == 1
     assert "only the first 7 migrations of mailer 0.1.0" in migrating.stderr
+
+
+async def test_tables_without_their_version_are_named_as_the_cause(db, workers):
+    await db.execute("DELETE FROM mailer.schema_version")  # As after pg_dump --schema-only.
+
+    migrating = await workers.command("migrate")
+
+    assert migrating.exit_code == 1
+    assert "a dump without data" in migrating.stderr

@@ -84,19 +84,38 @@ async def test_its_keys_pauses_and_roles_still_hold(old_db, workers):
     assert "checking the links" in status.stdout and "backup" in status.stdout
 
 
-async def test_what_users_built_on_it_stays(old_db):
+async def test_its_old_mail_is_kept_for_a_day_while_no_worker_has_stored_a_retention(old_db, relay, workers):
+    await migrate(old_db.url)
+    await old_db.execute("UPDATE mailer.summary SET changed_at = now() - interval '1 year'")
+    invoices = "SELECT count(text_body) FROM mailer.outbox WHERE tag = 'invoice'"
+
+    await workers.drain(relay, database_url=old_db.url)
+    assert await old_db.fetchval(invoices) == 1
+
+    await old_db.execute("UPDATE mailer.setting SET until = until - interval '1 day'")
+    await workers.drain(relay, database_url=old_db.url)
+    assert await old_db.fetchval(invoices) == 0
+
+
+async def test_what_users_added_to_the_schema_stays_with_its_rights(old_db, empty_db):
     await old_db.execute("""
         CREATE VIEW mailer.our_failures AS SELECT id FROM mailer.messages WHERE status = 'failed';
         CREATE FUNCTION mailer.our_cancel(id bigint) RETURNS integer
             LANGUAGE sql RETURN mailer.cancel(id, 'ours');
-        CREATE FUNCTION mailer.our_tag() RETURNS trigger LANGUAGE plpgsql
-            AS $$ BEGIN NEW.tag := 'ours'; RETURN NEW; END $$;
-        CREATE TRIGGER our_tag BEFORE INSERT ON mailer.outbox
-            FOR EACH ROW EXECUTE FUNCTION mailer.our_tag()""")
+        CREATE TABLE mailer.our_log (id bigint);
+        GRANT INSERT ON mailer.our_log TO released_shop;
+        CREATE FUNCTION mailer.our_note() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN INSERT INTO mailer.our_log VALUES (NEW.id); RETURN NULL; END $$;
+        CREATE TRIGGER our_note AFTER INSERT ON mailer.outbox
+            FOR EACH ROW EXECUTE FUNCTION mailer.our_note()""")
+    await empty_db.execute("""
+        CREATE FUNCTION mailer.another_roles() RETURNS integer LANGUAGE sql RETURN 1;
+        REVOKE ALL ON FUNCTION mailer.another_roles FROM PUBLIC""")
 
     await migrate(old_db.url)
 
-    id = await old_db.enqueue()
-    assert (await old_db.message(id))["tag"] == "ours"
-    assert await old_db.fetchval("SELECT mailer.our_cancel($1)", id) == 1
+    async with Database(url_for("released_shop", old_db.url)) as shop:
+        id = await shop.enqueue()
+        assert await shop.fetchval("SELECT mailer.our_cancel($1)", id) == 1
+    assert await old_db.fetchval("TABLE mailer.our_log") == id
     assert len(await old_db.fetch("SELECT FROM mailer.our_failures")) == 1

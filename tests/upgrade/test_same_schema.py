@@ -139,3 +139,14 @@ def test_each_piece_of_code_is_declared_once_and_no_migration_has_any():
                 "POLICY",
                 "OR",
             )
+
+
+async def test_rights_are_managed_on_all_that_an_install_makes(db):
+    made = await db.fetch("""
+        SELECT oid::regclass::text FROM pg_class
+        WHERE relnamespace = 'mailer'::regnamespace AND relkind NOT IN ('i', 'c')
+        UNION ALL SELECT oid::regprocedure::text FROM pg_proc WHERE pronamespace = 'mailer'::regnamespace""")
+
+    assert {row[0] for row in made} == {
+        row[0] for row in await db.fetch("SELECT name FROM mailer.own_objects")
+    }

@@ -1,6 +1,6 @@
-"""The code that a database has, and the record of it in `mailer.installed_code`."""
+"""What a database has so far, and the record of its code in `mailer.installed_code`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from mailer.store import schema
@@ -37,11 +37,30 @@ class Installed(NamedTuple):
     digest: str | None  # Of the definition that it was made from. None if that is not known.
 
 
-async def read(connection: Connection, versions: schema.Versions) -> dict[str, Installed]:
+class State(NamedTuple):
+    versions: schema.Versions = schema.Versions(0, 0)
+    tables: int = 0  # The last numbered file that was applied.
+    code: Mapping[str, Installed] = {}
+    broken_indexes: Collection[str] = ()  # Left by a concurrent build that was interrupted.
+
+
+async def read(connection: Connection) -> State:
+    versions = await schema.read(connection)
+    if not versions.version:
+        return State()
+    tables = versions.version
+    if await schema.has_table(connection, "migration"):
+        tables = await connection.fetchval("SELECT max(version) FROM mailer.migration")
+    broken = await connection.fetchval(
+        """SELECT ARRAY(SELECT relname FROM pg_class c JOIN pg_index ON indexrelid = c.oid
+                        WHERE relnamespace = 'mailer'::regnamespace AND NOT indisvalid)"""
+    )
+    return State(versions, tables, await _code(connection, versions.version), broken)
+
+
+async def _code(connection: Connection, version: int) -> dict[str, Installed]:
     """Only mailer's own. What users have added to the schema is never touched."""
-    if not versions.code:
-        return {}
-    if versions.code <= schema.BASELINE:
+    if version <= schema.BASELINE:
         query = f"SELECT sql, NULL FROM {_CATALOG} WHERE name = ANY($1)"
         rows = await connection.fetch(query, files.names_in_baseline())
     else:

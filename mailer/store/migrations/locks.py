@@ -1,17 +1,17 @@
 """The SQL that takes an upgrade's locks, without holding up applications or parking a worker's mail."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 # While a migration waits for a lock, INSERTs wait behind it. This is also under PostgreSQL's default
-# deadlock_timeout of 1 s, so that in a deadlock the migration gives way, and not the application.
-_LONGEST_WAIT = "750ms"
+# deadlock_timeout of 1 s, so in a deadlock between it and an application, the migration gives way.
+_LONGEST_WAIT_MS = 750
 _KEY = int.from_bytes(b"mailer")
 _HAND_OVER_SECONDS = 10
 
-ANOTHER_MIGRATE = "55006"  # object_in_use
+ANOTHER_MIGRATE = "ML001"
 NOT_AVAILABLE = "55P03"  # lock_not_available
 
-# It does not wait for its turn: a concurrent index build would in turn wait for it.
+# It fails at once. A waiting query would hold a snapshot, which the other migration's index build waits for.
 ONE_AT_A_TIME = f"""DO $$ BEGIN
     IF NOT pg_try_advisory_xact_lock({_KEY}) THEN
         RAISE 'another migrate is running' USING ERRCODE = '{ANOTHER_MIGRATE}';
@@ -31,7 +31,7 @@ END $$"""
 
 # A client that hangs before its COMMIT must not keep the locks.
 WAIT_BRIEFLY = [
-    f"SET LOCAL lock_timeout = '{_LONGEST_WAIT}'",
+    f"SET LOCAL lock_timeout = {_LONGEST_WAIT_MS}",
     "SET LOCAL idle_in_transaction_session_timeout = '5s'",
 ]
 
@@ -49,12 +49,38 @@ LET_WORKERS_FINISH = f"""DO $$ BEGIN
 END $$"""
 
 
-def take_together(locks: Iterable[str]) -> list[str]:
-    """With one time limit for them all, as `lock_timeout` counts anew for each."""
-    if not (lines := "".join(f"    {lock};\n" for lock in locks)):
+def take_together(*orders: Sequence[str]) -> list[str]:
+    """Takes several locks within one time limit, where `lock_timeout` would count anew for each.
+
+    Each order lists the same locks. The next is tried if one fails, as it does against applications that
+    keep taking two of them the other way round.
+    """
+    if not orders[0]:
         return []
-    block = f"""DO $$ BEGIN
-{lines}EXCEPTION WHEN query_canceled OR lock_not_available THEN
-    RAISE 'another transaction is using the tables of mailer' USING ERRCODE = '{NOT_AVAILABLE}';
+    rows = ",\n        ".join(f"ARRAY{list(order)}" for order in dict.fromkeys(map(tuple, orders)))
+    return [
+        f"""DO $$
+DECLARE
+    locks text[];
+    lock text;
+    deadline timestamptz;
+BEGIN
+    FOREACH locks SLICE 1 IN ARRAY ARRAY[
+        {rows}
+    ] LOOP
+        deadline := clock_timestamp() + interval '{_LONGEST_WAIT_MS} ms';
+        BEGIN
+            FOREACH lock IN ARRAY locks LOOP
+                PERFORM set_config('lock_timeout',
+                    greatest(1, ceil(1000 * date_part('epoch', deadline - clock_timestamp())))::text, true);
+                EXECUTE lock;
+            END LOOP;
+            SET LOCAL lock_timeout = 100;  -- What follows should need no other lock.
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(0.25);  -- for those who were held up to finish
+        END;
+    END LOOP;
+    RAISE 'other transactions are using the tables of mailer' USING ERRCODE = '{NOT_AVAILABLE}';
 END $$"""
-    return [f"SET LOCAL statement_timeout = '{_LONGEST_WAIT}'", block, "SET LOCAL statement_timeout = 0"]
+    ]

@@ -1,7 +1,6 @@
 """The steps from a database's schema to this mailer's. `migrate` runs them, or with --sql prints them."""
 
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from mailer.errors import MailerError
@@ -9,6 +8,9 @@ from mailer.store import schema
 from mailer.store.migrations import changes, files, installed, locks
 
 _CONCURRENT_INDEX = re.compile(r"CREATE (?:UNIQUE )?INDEX CONCURRENTLY (\w+)")
+_NEW_TABLE = re.compile(r"CREATE TABLE mailer\.(\w+)")
+# Validating a constraint is slow, and takes a lock that holds up nobody.
+_ALTERED_TABLE = re.compile(r"ALTER TABLE mailer\.(\w+)\s+(?!\s|VALIDATE)")
 
 BEGIN = [
     "BEGIN ISOLATION LEVEL READ COMMITTED",
@@ -18,7 +20,7 @@ BEGIN = [
     "SET LOCAL idle_in_transaction_session_timeout = 0",
     locks.ONE_AT_A_TIME,
 ]
-OUT_OF_DATE = "55000"  # object_not_in_prerequisite_state
+OUT_OF_DATE = "ML002"
 
 
 class Step(NamedTuple):
@@ -35,25 +37,26 @@ class Step(NamedTuple):
         return f"-- {self.name}\n\n" + "".join(f"{statement};\n\n" for statement in statements)
 
 
-def steps(versions: schema.Versions, code: Mapping[str, installed.Installed]) -> list[Step]:
-    versions.require_served()
-    if versions.tables > schema.VERSION:  # An older mailer must not put its code back.
+def steps(state: installed.State) -> list[Step]:
+    version, tables = state.versions.version, state.tables
+    state.versions.require_served()
+    if max(version, tables) > schema.VERSION:  # An older mailer must not put its code back.
         return []
-    if not versions.tables:
+    if not version:
         return [_install()]
-    if versions.tables < schema.BASELINE:
+    if version < schema.BASELINE:
         raise MailerError(
-            f"the database has only the first {versions.tables} migrations of mailer 0.1.0: "
+            f"the database has only the first {version} migrations of mailer 0.1.0: "
             "run that version's `mailer migrate` first"
         )
     found = []
     for migration in files.migrations():
-        if migration.version > versions.tables:
-            found.append(_change_tables(migration, versions.tables))
-            versions = versions._replace(tables=migration.version)
-    replacing = changes.statements(files.code(), code)
-    if replacing or versions.code < schema.VERSION:
-        found.append(_change_code(replacing, versions))
+        if migration.version > tables:
+            found.append(_change_tables(migration, _opening(version, tables), state))
+            tables = migration.version
+    replacing = changes.statements(files.code(), state.code)
+    if replacing or version < schema.VERSION:
+        found.append(_change_code(replacing, _opening(version, tables), state))
     return found
 
 
@@ -63,7 +66,8 @@ def _install() -> Step:
     IF current_setting('server_version_num')::integer < 140000 THEN
         RAISE 'mailer needs PostgreSQL 14 or later';
     ELSIF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'mailer' AND tablename = 'schema_version') THEN
-        RAISE 'the database already has the schema mailer' USING ERRCODE = '{OUT_OF_DATE}';
+        RAISE 'the tables of mailer are there already. If they came from a dump without data '
+            'and hold no mail, drop the schema first' USING ERRCODE = '{OUT_OF_DATE}';
     END IF;
 END $$"""
     tables = [
@@ -72,60 +76,80 @@ END $$"""
         for statement in migration.statements
     ]
     code = changes.statements(files.code(), {})
-    statements = ["CREATE SCHEMA IF NOT EXISTS mailer", *tables, *code, *_grant_and_record()]
+    statements = ["CREATE SCHEMA IF NOT EXISTS mailer", *tables, _applied(files.migrations()[-1])]
+    statements += [*code, *_record_and_grant()]
     return Step(f"schema version {schema.VERSION}", [*BEGIN, check], [], statements)
 
 
-def _change_tables(migration: files.Migration, after: int) -> Step:
+def _change_tables(migration: files.Migration, opening: list[str], state: installed.State) -> Step:
     """Statements that say CONCURRENTLY run first, outside the transaction."""
     outside, checks, inside = [], [], []
     for statement in migration.statements:
         if index := _CONCURRENT_INDEX.match(statement):
-            # An interrupted build leaves an index that is not valid.
-            outside += [f"DROP INDEX CONCURRENTLY IF EXISTS mailer.{index[1]}", statement]
+            if index[1] in state.broken_indexes:
+                outside.append(f"DROP INDEX CONCURRENTLY IF EXISTS mailer.{index[1]}")
+            outside.append(statement.replace("CONCURRENTLY", "CONCURRENTLY IF NOT EXISTS", 1))
             checks.append(_require_valid(index[1]))
         elif statement.startswith("DROP INDEX CONCURRENTLY"):
             outside.append(statement)
         else:
             inside.append(statement)
-    done = f"INSERT INTO mailer.schema_version (version) VALUES ({migration.version})"
-    statements = [*checks, locks.STOP_VACUUM, *locks.WAIT_BRIEFLY, *inside, done]
-    return Step(migration.name, _opening(after), outside, statements)
+    text = "\n".join(inside)
+    altered = sorted(set(_ALTERED_TABLE.findall(text)) - set(_NEW_TABLE.findall(text)))
+    statements = [
+        *checks,
+        locks.STOP_VACUUM,
+        *locks.WAIT_BRIEFLY,
+        *locks.take_together([f"LOCK TABLE mailer.{table}" for table in altered]),
+        *inside,
+        _applied(migration),
+    ]
+    return Step(migration.name, opening, outside, statements)
 
 
-def _change_code(replacing: list[str], versions: schema.Versions) -> Step:
-    retires_workers = versions.oldest_served < schema.OLDEST_SERVED
+def _change_code(replacing: list[str], opening: list[str], state: installed.State) -> Step:
+    retires_workers = state.versions.oldest_served < schema.OLDEST_SERVED
     statements = [
         locks.STOP_VACUUM,
         locks.STOP_CLAIMS,
         *([locks.LET_WORKERS_FINISH] if retires_workers else []),
         *locks.WAIT_BRIEFLY,
         *replacing,
-        *_grant_and_record(),
+        *_record_and_grant(),
     ]
-    opening = _opening(versions.tables, code=versions.code)
     return Step(f"the code of schema version {schema.VERSION}", opening, [], statements)
 
 
-def _grant_and_record() -> list[str]:
+def _applied(migration: files.Migration) -> str:
+    return f"INSERT INTO mailer.migration VALUES ({migration.version})"
+
+
+def _record_and_grant() -> list[str]:
     return [
-        "DO $$ BEGIN PERFORM mailer.apply_all_access(); END $$",
         *installed.record(files.code()),
         f"INSERT INTO mailer.schema_version (version, oldest_served) "
         f"VALUES ({schema.VERSION}, {schema.OLDEST_SERVED})\n"
         "ON CONFLICT (version) DO UPDATE SET oldest_served = excluded.oldest_served",
+        "DO $$ BEGIN PERFORM mailer.apply_all_access(); END $$",
     ]
 
 
-def _opening(tables: int, *, code: int | None = None) -> list[str]:
-    """It also becomes the schema's owner, so that a superuser's upgrade leaves the same owner and rights."""
-    differs = f"max(version) <> {tables}"
-    if code is not None:
-        differs += f" OR max(version) FILTER (WHERE oldest_served IS NOT NULL) > {code}"
+def _opening(version: int, tables: int) -> list[str]:
+    """Checks that the database is at these two numbers, and becomes the schema's owner.
+
+    So an upgrade by a superuser leaves the same owner and rights.
+    """
+    has_tables = (
+        f"(SELECT max(version) FROM mailer.migration) = {tables}"
+        if tables > schema.BASELINE
+        else "NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'mailer' AND tablename = 'migration')"
+    )
     check = f"""DO $$ BEGIN
     PERFORM set_config('role', tableowner, true)
     FROM pg_tables WHERE schemaname = 'mailer' AND tablename = 'schema_version';
-    IF (SELECT {differs} FROM mailer.schema_version) THEN
+    IF ((SELECT max(version) FROM mailer.schema_version) = {version}
+        AND {has_tables}
+    ) IS NOT TRUE THEN
         RAISE 'this SQL was made for a database in another state: run `mailer migrate --sql` again'
             USING ERRCODE = '{OUT_OF_DATE}';
     END IF;

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 
 from mailer.errors import MailerError
-from mailer.store import schema
 from mailer.store.database import Database, DatabaseError
 from mailer.store.migrations import installed, locks, plan
 
@@ -16,6 +15,11 @@ _PATIENCE = 120.0
 # Each try holds up INSERTs for a moment, so the tries become rarer.
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 15.0
+_HOW_TO_APPLY = """\
+-- This has its own transactions: do not wrap it in another. Stop at the first error, as with
+-- psql -v ON_ERROR_STOP=1. After an error, print it anew with `mailer migrate --sql`.
+
+"""
 _DEADLOCK = "40P01"
 _IN_USE = "2BP01"  # dependent_objects_still_exist
 
@@ -30,6 +34,7 @@ async def migrate(
     """Applies what is missing. A step that cannot get its locks is tried again, for `patience` seconds."""
     with _advice(), contextlib.closing(Database(url, timeout=_LONGEST_STEP)) as database:
         blocked_since, pause = None, _FIRST_PAUSE
+        step = outdated = None
         while True:
             try:
                 for step in await _plan(database):
@@ -38,7 +43,10 @@ async def migrate(
                     blocked_since, pause = None, _FIRST_PAUSE
                 return
             except DatabaseError as error:
-                if error.sqlstate in (locks.ANOTHER_MIGRATE, plan.OUT_OF_DATE):
+                if error.sqlstate == plan.OUT_OF_DATE and step != outdated:
+                    outdated = step  # Another migration has just done it: plan again.
+                    continue
+                if error.sqlstate == locks.ANOTHER_MIGRATE:
                     on_wait("another migrate is running")
                     await asyncio.sleep(random.uniform(0, _FIRST_PAUSE))
                     continue
@@ -47,8 +55,9 @@ async def migrate(
                 blocked_since = blocked_since or monotonic()
                 if monotonic() - blocked_since >= patience:
                     raise MailerError(
-                        f"gave up waiting: {error.problem}. Mail goes on as before. Let long transactions "
-                        "and dumps end, or stop the workers, and run `mailer migrate` again"
+                        f"gave up waiting: {error.problem}. The previous version still works. Run "
+                        "`mailer migrate` again at a quieter time, with no dump or long transaction "
+                        "under way, or with the workers stopped"
                     ) from None
                 on_wait(error.problem)
                 await asyncio.sleep(pause)
@@ -58,20 +67,21 @@ async def migrate(
 async def script(url: str | None) -> str:
     """What `migrate` would apply. With no database, a whole install."""
     if url is None:
-        steps = plan.steps(schema.Versions(0, 0, 0), {})
+        steps = plan.steps(installed.State())
     else:
         with _advice(), contextlib.closing(Database(url)) as database:
             steps = await _plan(database)
-    return "".join(step.as_script() for step in steps) or "-- The schema is up to date.\n"
+    if not steps:
+        return "-- The schema is up to date.\n"
+    return _HOW_TO_APPLY + "".join(step.as_script() for step in steps)
 
 
 async def _plan(database: Database) -> list[plan.Step]:
     async with database.connection() as connection:
         await connection.execute(";".join(plan.BEGIN))
-        versions = await schema.read(connection)
-        code = await installed.read(connection, versions)
+        state = await installed.read(connection)
         await connection.execute("COMMIT")
-    return plan.steps(versions, code)
+    return plan.steps(state)
 
 
 async def _apply(database: Database, step: plan.Step) -> None:
