@@ -63,7 +63,7 @@ async def measure(limit, db, workers):
         finally:
             for worker in started:
                 worker.kill()
-    share = f"{sent / seconds * rate.seconds / rate.recipients:.1%}" if rate.is_paced else "-"
+    share = f"{sent / seconds * rate.seconds / rate.recipients:.1%}" if rate.seconds <= 60 else "-"
     print(
         ROW.format(
             limit, seconds, share, fullest(times, rate.seconds), fullest(times, 1), f"{cpu / seconds / 3:.1%}"
