@@ -102,8 +102,10 @@ class Database:
             await connection.add_listener(channel, lambda *_: heard())
             heard()
             while True:
+                # Python 3.11's `wait_for` would lose a cancellation that comes just as the link ends.
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(ended.wait(), check_every)
+                    async with asyncio.timeout(check_every):
+                        await ended.wait()
                 await connection.execute("SELECT")
 
     async def _connect(self) -> Connection:
