@@ -80,8 +80,9 @@ class Fleet:
         await self._relay.at("DOT", when=_from(number))  # It has found its way back.
 
     async def postgres_crash(self, random):
+        # Before the lock: if every worker were waiting for that to start again, no mail would ever come.
+        await self._relay.at(random.choice(_STAGES))
         async with self._database_is_up:
-            await self._relay.at(random.choice(_STAGES))
             restart = asyncio.create_task(asyncio.to_thread(self._restart_postgres))
             try:
                 await asyncio.shield(restart)
