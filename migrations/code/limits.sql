@@ -3,9 +3,10 @@
 -- The rates that bear on mail in these queues that goes by this relay.
 CREATE FUNCTION mailer.rates_for(relay text, queues text[]) RETURNS mailer.rates[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    -- OFFSET 0 keeps one look-up by key for each. As a join, it could read every stored rate to find one queue's.
     RETURN ARRAY(
-        SELECT r FROM mailer.rates r WHERE kind = 'relay' AND name = relay OR kind = 'queue' AND name = ANY(queues)
-        ORDER BY kind DESC);
+        SELECT r.found FROM (SELECT 'relay', relay UNION ALL SELECT 'queue', unnest(queues)) wanted (kind, name),
+            LATERAL (SELECT r AS found FROM mailer.rates r WHERE (r.kind, r.name) = (wanted.kind, wanted.name) OFFSET 0) r);
 END $$;
 
 -- One lock for all limits, so that they can be taken in any order. Its holders wait for nothing else.

@@ -38,3 +38,14 @@ async def test_a_search_can_use_its_index(db, index):
         await connection.execute("ANALYZE")
     query = Query(SEARCH_INDEXES[index])
     assert index in str(await db.fetchval(f"EXPLAIN (FORMAT JSON) SELECT o.id {query}", *query.args))
+
+
+async def test_a_claim_looks_up_each_queues_rate_by_its_key(db):
+    await db.execute("""INSERT INTO mailer.setting
+                        SELECT 'rate_limit', 'queue', 'q' || n, '[[10, 86400]]'
+                        FROM generate_series(1, 500) n""")
+    await db.enqueue()
+    async with db.connect() as connection, connection.transaction():
+        assert len(await connection.fetch("SELECT FROM mailer.claim($1)", claim_request(5))) == 1
+        read = "SELECT pg_stat_get_xact_tuples_returned('mailer.setting_pkey'::regclass)"
+        assert await connection.fetchval(read) == 0
