@@ -46,10 +46,10 @@ class StoredRate(Struct):
 class Stored(Struct):
     """What is in force for all workers."""
 
-    keep_content_seconds: float | None = None  # None: for ever.
-    keep_history_seconds: float | None = None
-    rates: list[StoredRate] = []
-    max_connections: dict[str, int] = {}  # By relay.
+    keep_content_seconds: float | None  # None: for ever.
+    keep_history_seconds: float | None
+    rates: list[StoredRate]
+    max_connections: dict[str, int]  # By relay.
 
     def passed_by(self, relays: Collection[str]) -> list[str]:
         """Relays with limits that a worker with only MAILER_SMTP_URL may be using under another name."""

@@ -12,6 +12,8 @@ from mailer.store import url as urls
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
+LOCK_NOT_AVAILABLE = "55P03"  # The SQLSTATE after a lock_timeout or NOWAIT.
+
 CONNECT_TIMEOUT = 10.0
 _QUERY_TIMEOUT = 60.0
 _CANCEL_TIMEOUT = 1.0

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from mailer.store.database import Database, DatabaseError
+from mailer.store.database import LOCK_NOT_AVAILABLE, Database, DatabaseError
 
 Kind = Literal["accepted", "delivered", "bounced", "complained"]
 
@@ -16,7 +16,6 @@ _BATCH = 500  # Events in one transaction, which keeps their messages locked.
 _LONGEST_DETAIL = 1000
 _LONGEST_ADDRESS = 1000  # Name included.
 _LONGEST_SOURCE = 100
-_LOCK_NOT_AVAILABLE = "55P03"
 _LOCK_TRIES = 100
 _LOCK_PAUSE = 0.1
 
@@ -57,7 +56,7 @@ async def _record_batch(database: Database, reports: list[tuple[object, ...]]) -
                 "SELECT settled, noted, suppressed, not_ours FROM mailer.record_events($1)", reports
             )
         except DatabaseError as error:
-            if error.sqlstate != _LOCK_NOT_AVAILABLE or tries == _LOCK_TRIES:
+            if error.sqlstate != LOCK_NOT_AVAILABLE or tries == _LOCK_TRIES:
                 raise
             tries += 1
             await asyncio.sleep(_LOCK_PAUSE)

@@ -27,13 +27,13 @@ class Versions(NamedTuple):
             )
 
 
-async def has_table(connection: Connection, name: str) -> bool:
-    query = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'mailer' AND tablename = $1)"
-    return bool(await connection.fetchval(query, name))
+def has_table(name: str) -> str:
+    """A condition in SQL. Unlike `to_regclass`, it needs no rights on the schema."""
+    return f"EXISTS (SELECT FROM pg_tables WHERE schemaname = 'mailer' AND tablename = '{name}')"
 
 
 async def read(connection: Connection) -> Versions:
-    if not await has_table(connection, "schema_version"):
+    if not await connection.fetchval(f"SELECT {has_table('schema_version')}"):
         return Versions(0, 0)
     row = await connection.fetchrow(
         """SELECT version, coalesce((to_jsonb(v)->>'oldest_served')::integer, version)

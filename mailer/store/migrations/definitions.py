@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 _IN_SCHEMA = re.compile(r"CREATE (?:OR REPLACE )?(FUNCTION|PROCEDURE|VIEW|TYPE) mailer\.(\w+)(.*)", re.DOTALL)
@@ -47,7 +48,7 @@ class Definition:
             text = text.partition("RETURNS")[0]
         return self.kind + re.sub(r" ?([(),]) ?", r"\1", text)
 
-    @property
+    @cached_property
     def uses(self) -> set[str]:
         return mentions(self.rest) - {self.name}
 

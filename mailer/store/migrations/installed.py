@@ -49,7 +49,7 @@ async def read(connection: Connection) -> State:
     if not versions.version:
         return State()
     tables = versions.version
-    if await schema.has_table(connection, "migration"):
+    if await connection.fetchval(f"SELECT {schema.has_table('migration')}"):
         tables = await connection.fetchval("SELECT max(version) FROM mailer.migration")
     broken = await connection.fetchval(
         """SELECT ARRAY(SELECT relname FROM pg_class c JOIN pg_index ON indexrelid = c.oid

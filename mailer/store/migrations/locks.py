@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from mailer.store.database import LOCK_NOT_AVAILABLE
+
 # While a migration waits for a lock, INSERTs wait behind it. This is also under PostgreSQL's default
 # deadlock_timeout of 1 s, so in a deadlock between it and an application, the migration gives way.
 _LONGEST_WAIT_MS = 750
@@ -9,7 +11,6 @@ _KEY = int.from_bytes(b"mailer")
 _HAND_OVER_SECONDS = 10
 
 ANOTHER_MIGRATE = "ML001"
-NOT_AVAILABLE = "55P03"  # lock_not_available
 
 # It fails at once. A waiting query would hold a snapshot, which the other migration's index build waits for.
 ONE_AT_A_TIME = f"""DO $$ BEGIN
@@ -42,7 +43,7 @@ STOP_CLAIMS = "LOCK TABLE mailer.schema_version IN EXCLUSIVE MODE"
 LET_WORKERS_FINISH = f"""DO $$ BEGIN
     WHILE EXISTS (SELECT FROM mailer.pending WHERE token IS NOT NULL AND lease_until > clock_timestamp()) LOOP
         IF clock_timestamp() > statement_timestamp() + interval '{_HAND_OVER_SECONDS} seconds' THEN
-            RAISE 'workers still have mail in hand' USING ERRCODE = '{NOT_AVAILABLE}';
+            RAISE 'workers still have mail in hand' USING ERRCODE = '{LOCK_NOT_AVAILABLE}';
         END IF;
         PERFORM pg_sleep(0.05);
     END LOOP;
@@ -81,6 +82,6 @@ BEGIN
             PERFORM pg_sleep(0.25);  -- for those who were held up to finish
         END;
     END LOOP;
-    RAISE 'other transactions are using the tables of mailer' USING ERRCODE = '{NOT_AVAILABLE}';
+    RAISE 'other transactions are using the tables of mailer' USING ERRCODE = '{LOCK_NOT_AVAILABLE}';
 END $$"""
     ]

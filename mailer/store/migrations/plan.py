@@ -65,19 +65,19 @@ def _install() -> Step:
     check = f"""DO $$ BEGIN
     IF current_setting('server_version_num')::integer < 140000 THEN
         RAISE 'mailer needs PostgreSQL 14 or later';
-    ELSIF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'mailer' AND tablename = 'schema_version') THEN
+    ELSIF {schema.has_table("schema_version")} THEN
         RAISE 'the tables of mailer are there already. If they came from a dump without data '
             'and hold no mail, drop the schema first' USING ERRCODE = '{OUT_OF_DATE}';
     END IF;
 END $$"""
-    tables = [
-        statement.replace(" INDEX CONCURRENTLY ", " INDEX ")
-        for migration in files.migrations()
-        for statement in migration.statements
+    migrations = files.migrations()
+    statements = [
+        "CREATE SCHEMA IF NOT EXISTS mailer",
+        *(sql.replace(" INDEX CONCURRENTLY ", " INDEX ") for each in migrations for sql in each.statements),
+        _applied(migrations[-1]),
+        *changes.statements(files.code(), {}),
+        *_record_and_grant(),
     ]
-    code = changes.statements(files.code(), {})
-    statements = ["CREATE SCHEMA IF NOT EXISTS mailer", *tables, _applied(files.migrations()[-1])]
-    statements += [*code, *_record_and_grant()]
     return Step(f"schema version {schema.VERSION}", [*BEGIN, check], [], statements)
 
 
@@ -142,7 +142,7 @@ def _opening(version: int, tables: int) -> list[str]:
     has_tables = (
         f"(SELECT max(version) FROM mailer.migration) = {tables}"
         if tables > schema.BASELINE
-        else "NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'mailer' AND tablename = 'migration')"
+        else f"NOT {schema.has_table('migration')}"
     )
     check = f"""DO $$ BEGIN
     PERFORM set_config('role', tableowner, true)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 
 from mailer.errors import MailerError
-from mailer.store.database import Database, DatabaseError
+from mailer.store.database import LOCK_NOT_AVAILABLE, Database, DatabaseError
 from mailer.store.migrations import installed, locks, plan
 
 _LONGEST_STEP = 86400.0  # An index on a large table can take hours.
@@ -50,7 +50,7 @@ async def migrate(
                     on_wait("another migrate is running")
                     await asyncio.sleep(random.uniform(0, _FIRST_PAUSE))
                     continue
-                if error.sqlstate not in (locks.NOT_AVAILABLE, _DEADLOCK):
+                if error.sqlstate not in (LOCK_NOT_AVAILABLE, _DEADLOCK):
                     raise
                 blocked_since = blocked_since or monotonic()
                 if monotonic() - blocked_since >= patience:
