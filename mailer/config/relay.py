@@ -1,6 +1,7 @@
 """One relay's settings: `MAILER_SMTP_*`, or a `[relays.NAME]` table."""
 
 import ipaddress
+import re
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -11,6 +12,7 @@ from mailer.config.values import Count, CountLimit, Seconds, Text, read_text
 _URL_FORM = "url must look like smtp://user:password@host:587 or smtps://host:465"
 # Each is given as a value, or as NAME_file.
 _SECRETS = ("password", "oauth_client_secret", "oauth_refresh_token")
+_NEED_TLS = ("tls_name", "tls_ciphers", "client_cert_file", "client_key_file")
 
 
 class Endpoint(NamedTuple):
@@ -24,6 +26,13 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _is_host(text: str) -> bool:
+    try:
+        return bool(re.fullmatch(rb"(\*\.)?[\w.-]+", text.encode("idna")) or ipaddress.ip_address(text))
+    except ValueError:
+        return False
 
 
 def _check_token_url(text: str) -> None:
@@ -41,6 +50,10 @@ class Relay(Struct, kw_only=True):
     url: Text
     tls: Annotated[Literal["starttls", "off"] | None, Meta(description="starttls or off")] = None
     ca_file: Text | None = None
+    tls_name: Text | None = None
+    tls_ciphers: Text | None = None
+    client_cert_file: Text | None = None
+    client_key_file: Text | None = None
     username: Text | None = None
     password: Text | None = None
     password_file: Text | None = None
@@ -79,9 +92,19 @@ class Relay(Struct, kw_only=True):
             self.password = self.password or unquote(password) or None
         if self.endpoint.tls == "implicit" and self.tls:
             raise ValueError(f"smtps:// is TLS from the first byte: use smtp:// with tls={self.tls}")
+        self._check_tls()
         self._check_oauth()
         if not self.uses_oauth and bool(self.username) != self.has("password"):
             raise ValueError("a login needs both a username and a password")
+
+    def _check_tls(self) -> None:
+        for name in _NEED_TLS:
+            if self.tls == "off" and getattr(self, name):
+                raise ValueError(f"{name} needs TLS: remove it, or remove tls=off")
+        if self.client_key_file and not self.client_cert_file:
+            raise ValueError("client_key_file needs a client_cert_file")
+        if self.tls_name and not _is_host(self.tls_name):
+            raise ValueError("tls_name must be one host name or IP address, such as mail.example.com")
 
     def _check_oauth(self) -> None:
         if self.oauth_token_url:
@@ -123,7 +146,7 @@ class Relay(Struct, kw_only=True):
             raise ValueError(_URL_FORM)
         if url.scheme == "smtps":
             return Endpoint(host, port or 465, "implicit")
-        local = is_loopback(host) and not self.ca_file
+        local = is_loopback(host) and not any(getattr(self, name) for name in ("ca_file", *_NEED_TLS))
         return Endpoint(host, port or 587, self.tls or ("off" if local else "starttls"))
 
     def has(self, secret: str) -> bool:

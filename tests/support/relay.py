@@ -4,7 +4,7 @@
     relay.on("kept", HANG_UP, times=1)
     stall = relay.on("data", STALL); await stall.reached(); ...; stall.release()
 
-The stages are connect, ehlo, starttls, auth, mail, rcpt, data, rset, quit, and:
+The stages are connect, ehlo, helo, starttls, auth, mail, rcpt, data, rset, quit, and:
     body    the first bytes of the message are here
     dot     the final dot is here, and the message is not yet kept
     kept    the message is kept, and the dot is not yet answered

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tests.support.ledger import Transaction
 
-COMMANDS = {"ehlo", "starttls", "auth", "mail", "rcpt", "data", "rset", "quit"}
+COMMANDS = {"ehlo", "helo", "starttls", "auth", "mail", "rcpt", "data", "rset", "quit"}
 STAGES = COMMANDS | {"connect", "body", "dot", "kept", "idle"}
 HANG_UP, RESET, STALL = object(), object(), object()
 IDLE_AFTER_SECONDS = 0.05
@@ -71,6 +71,9 @@ class Session:
         # Offered in the clear too, so that a careless client would be caught.
         offers += [f"AUTH {' '.join(relay.mechanisms)}"] if relay.users else []
         await self._answer("ehlo", "".join(f"250-{offer}\r\n" for offer in offers) + "250 HELP")
+
+    async def _helo(self, _):
+        await self._answer("helo", "250 relay.test")
 
     async def _starttls(self, _):
         if await self._answer(

@@ -39,7 +39,7 @@ def assert_nothing_private(text, db):
 
 async def test_sentry_and_the_log_hear_of_trouble_and_of_nothing_private(db, relay, workers, sentry):
     relay.users = {"shop": PASSWORD}
-    relay.on("auth", f"535 5.7.8 Wrong password {PASSWORD} for sam.sender@shop.example", times=1)
+    relay.on("auth", f"535 5.7.8 Wrong password {PASSWORD} for sam.sender@shop.example", times=2)
     relay.on("rcpt", "550 5.1.1 <patient.a@example.com>: unknown", to="patient.a@example.com")
     relay.on("rcpt", "450 4.2.0 patient.b@example.com is busy", to="patient.b@example.com", times=1)
     relay.on("kept", HANG_UP, to="patient.c@example.com")
