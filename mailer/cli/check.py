@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from mailer import config
-from mailer.cli import advice, summary
+from mailer.cli import advice, handshake, summary
 from mailer.cli.output import json_option, plain, print_json
 from mailer.config.relay import is_loopback
 from mailer.errors import BadSetting, MailerError
@@ -150,7 +150,8 @@ async def _try_relay(name: str, relay: config.Relay) -> list[Finding]:
         return [Finding("failed", subject, str(error))]
     except NotConnected as failure:
         detail = f"{failure.cause}: {failure.detail}"
-        return [Finding("failed", subject, detail, advice.for_relay(name, relay, failure))]
+        second = await handshake.second_try(name, relay, failure)
+        return [Finding("failed", subject, detail, advice.for_relay(name, relay, failure, second))]
     await conversation.quit()
     conversation.wire.abort()
 
