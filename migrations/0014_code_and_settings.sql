@@ -25,3 +25,10 @@ CREATE TABLE mailer.setting (
 INSERT INTO mailer.setting (setting, kind, name, until)
 SELECT unnest('{keep_content_seconds, keep_history_seconds}'::text[]), 'all', '', now() + interval '1 day'
 WHERE EXISTS (SELECT FROM mailer.outbox);
+
+ALTER TABLE mailer.pending
+    ADD mishaps    integer NOT NULL DEFAULT 0,  -- tries in a row in which its worker died, or could not load it
+    ADD spared_for text;                        -- the unknown 5xx that it got while other mail got it too
+
+-- Counts each `mailer resume`. Workers probe their holds when they see it change.
+CREATE SEQUENCE mailer.resumes;

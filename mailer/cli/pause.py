@@ -52,7 +52,10 @@ def pause(queue: str | None, relay: str | None, reason: str | None, as_json: boo
 @_scope_options
 @json_option
 def resume(queue: str | None, relay: str | None, as_json: bool) -> None:
-    """End the pause that `mailer pause` began with the same options, and say what is still paused."""
+    """End the pause that `mailer pause` began with the same options, and say what is still paused.
+
+    It also makes workers try held mail at once. Run it when you have mended the cause of a hold.
+    """
     kind, name = _scope(queue, relay)
     changed, state = _set(kind, name, paused=False, reason=None)
     if as_json:
@@ -60,6 +63,8 @@ def resume(queue: str | None, relay: str | None, as_json: bool) -> None:
         return
     which = "on all sending" if kind == "all" else f"on {kind} {name}"
     click.echo(plain(f"The pause {which} is over." if changed else f"There was no pause {which}."))
+    if any(not hold.is_quota for hold in state.holds()):
+        click.echo("Workers now try the mail that is held.")
     if state.pauses:
         layout.heading("Still paused")
     for other in state.pauses:

@@ -10,7 +10,7 @@ from mailer import config
 from mailer.cli import inputs
 from mailer.telemetry import logs
 from mailer.telemetry.sentry import Sentry
-from mailer.worker.service import Worker
+from mailer.worker.worker import Worker
 
 
 @click.command()

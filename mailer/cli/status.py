@@ -56,16 +56,15 @@ def _concerns(state: Overview) -> Iterator[Concern]:
         yield Concern(f"No worker is running, with {counted(waiting)} due.", command("run"))
     for pause in state.pauses:
         yield Concern(describe(pause, state), resume_command(pause))
-    holds = sorted(state.holds(), key=lambda hold: hold.sender is not None)
+    holds = sorted(state.holds(), key=lambda hold: (bool(hold.sender or hold.domain), hold.state != "held"))
     for hold in holds[:_MOST_HOLDS]:
         why = f"{hold.cause}: {hold.reply}"
         if hold.is_quota:
             yield Concern(f"Mail waits for relay {hold.relay}: {why}.", command("list", "--status", "queued"))
             continue
-        what = f"Sender {hold.sender} on relay {hold.relay}" if hold.sender else f"Relay {hold.relay}"
         yield Concern(
-            f"{what} has been held for {age(state.age(hold.since))}: {why}",
-            command("list", "--status", "queued") if hold.sender else command("check"),
+            f"{hold.subject} has been {hold.state} for {age(state.age(hold.since))}: {why}",
+            command("list", "--status", "queued") if hold.sender or hold.domain else command("check"),
         )
     if holds[_MOST_HOLDS:]:
         yield Concern(f"And {counted(len(holds) - _MOST_HOLDS, 'more hold')}.", command("status", "--json"))

@@ -70,7 +70,7 @@ class Relay(Struct, kw_only=True):
         Literal["ses", "postmark", "sendgrid", "mailgun"] | None,
         Meta(description="ses, postmark, sendgrid or mailgun"),
     ] = None
-    connections: Count = 3
+    connections: Count | None = None  # None: they follow the load.
     max_connections: CountLimit | UnsetType | None = UNSET  # Over all workers.
     rate_limit: Text | UnsetType | None = UNSET
     messages_per_connection: Count = 100

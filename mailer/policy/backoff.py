@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 _JITTER = 0.1
 # The longest that mail waits to find out that a relay's trouble is over.
 _FREE_WAIT_CAP = 60.0
+# The same where finding out has a price. Microsoft blocks a mailbox that keeps sending into a 5xx, and a
+# message whose dot is never answered is parked.
+_COSTLY_PROBE_CAP = 900.0
 
 
 class Backoff(NamedTuple):
@@ -30,6 +33,13 @@ class Backoff(NamedTuple):
     @property
     def free_cap(self) -> float:
         return min(self.most, _FREE_WAIT_CAP)
+
+    @property
+    def first_free_wait(self) -> float:
+        return min(self.least, self.free_cap)
+
+    def probe_cap(self, *, costly: bool) -> float:
+        return min(self.most, _COSTLY_PROBE_CAP) if costly else self.free_cap
 
     def gives_up(self, failures: int, failing_for: float) -> bool:
         return failing_for >= self.give_up_seconds or failures >= (self.max_attempts or float("inf"))

@@ -1,177 +1,187 @@
-"""What one worker has learnt about one relay: whether to connect, how fast to send, and whose mail to hold.
+"""What one worker learns about one relay from each attempt, and how that changes the attempt's answers."""
 
-Times are monotonic seconds, passed in.
-"""
-
-from dataclasses import dataclass, field
+import functools
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import TypeVar
 
 from mailer.policy.backoff import Backoff
-from mailer.policy.outcome import Answer
-from mailer.policy.replies import Meaning
+from mailer.policy.outcome import Answer, Fate, Lease
+from mailer.policy.replies import Meaning, Stage
+from mailer.policy.scopes import RELAY, Scope
+from mailer.policy.trouble import Kind, Setback, Turn
+from mailer.policy.troubles import Troubles
+from mailer.policy.unknown_replies import UnknownReplies, label
 
-# In place of a sender, whose key is in lower case: the relay refuses everybody's mail.
-EVERYONE = "EVERYONE"
+_Lease = TypeVar("_Lease", bound=Lease)
 
-# One refusal may be about its message, and two a coincidence.
-_STREAK = 3
-# A hold or a slow pace that no mail has put to the test for this long is forgotten.
-_FORGET_AFTER = 300.0
-_LOOK_FOR_NEW_MAIL_EVERY = 1.0
-_FIRST_GAP = 0.02
-# Throttling that lets nothing through for this many of the shortest waits (a minute by default) is a hold.
-_THROTTLE_PATIENCE = 20
-
-
-@dataclass
-class Hold:
-    next_probe: float
-    probes: int = 1
-    # Probing with mail that was refused before says little. It backs off apart, so as not to delay new mail.
-    next_repeat: float = 0.0
-    repeats: int = 0
-    last_refusal: float = 0.0
+_KINDS: dict[Fate | Meaning, Kind] = {
+    Meaning.THROTTLE: Kind.THROTTLE,
+    Meaning.ACCOUNT: Kind.REFUSAL,
+    Meaning.HOLD: Kind.REFUSAL,
+}
+_UNKNOWN_CAUSE = "one reply refuses many messages"
+# A wait for a reply is a stall after this long, and after this many times what a quick message takes.
+_STALL_SECONDS = 2.0
+_STALL_FACTOR = 4
+# A refusal is a message's own once other mail has passed it this often, and no refused mail has gone.
+_OVERTAKINGS = 5
+# The same for a 5xx to the dot that asks us to slow down, after this many waits: some six minutes by default.
+_LONE_WAITS = 10
+_MOST_REMEMBERED = 10_000
 
 
-class Gate:
-    """When another connection may be opened."""
-
+class RelayHealth:
     def __init__(self, backoff: Backoff) -> None:
+        self.troubles = Troubles(backoff)
+        self.refused_mail_due_by = float("-inf")
         self._backoff = backoff
-        self._failure: Hold | None = None
-        self._proven = False
-        self._ceiling = 0  # After a failure: how many connections are known to work.
-        self.down = False  # None can be had.
-
-    def may_open(self, live: int, opening: int, now: float) -> bool:
-        if self._failure is None:
-            # One login at a time until one works: a wrong password must not lock the account.
-            return self._proven or opening == 0
-        return live + opening < self._ceiling or (opening == 0 and now >= self._failure.next_probe)
+        self._unknown = UnknownReplies()
+        self._overtaken: Counter[int] = Counter()
+        self._durations: deque[float] = deque(maxlen=8)  # Of the latest attempts that were accepted.
 
     @property
-    def next_probe(self) -> float | None:
-        return self._failure.next_probe if self._failure else None
+    def stall_seconds(self) -> float:
+        return max(_STALL_SECONDS, _STALL_FACTOR * min(self._durations, default=0))
 
-    def opened(self, live: int, now: float) -> None:
-        self._proven = True
-        self.down = False
-        if self._failure and live > self._ceiling and now >= self._failure.next_probe:
-            self._failure = None
-        self._ceiling = max(self._ceiling, live)
+    def claimed(
+        self,
+        leases: list[_Lease],
+        turn: Turn | None,
+        set_aside: list[str],
+        now: float,
+        *,
+        met_other_mail: bool = False,
+    ) -> tuple[list[_Lease], list[_Lease]]:
+        """Returns the messages that may go, and those to give back. `set_aside` names lanes."""
+        for lane in set_aside:
+            self.troubles.met(Scope.of_lane(lane), now)
+        admitted: list[_Lease] = []
+        stopped: list[_Lease] = []
+        for lease in leases:
+            lease.turn = turn
+            (admitted if self.admit(lease, now) else stopped).append(lease)
+        for lease in admitted:
+            self._unknown.claimed(lease, now)
+        if turn:
+            moved = bool(set_aside or stopped or met_other_mail)
+            self.troubles.took(turn, [lease.id for lease in admitted], set_mail_aside=moved, now=now)
+        return admitted, stopped
 
-    def failed(self, live: int, opening: int, now: float) -> None:
-        """`live` and `opening` count the other connections."""
-        self._ceiling = live
-        failure = self._failure = self._failure or Hold(next_probe=now, probes=0)
-        if now >= failure.next_probe:  # Connections that were opened together fail as one.
-            failure.probes += 1
-            failure.next_probe = now + self._backoff.after_free_try(failure.probes)
-        self.down = live + opening == 0
+    def admit(self, lease: Lease, now: float) -> bool:
+        """Notes on a claimed message which of its recipients must wait. False means that all must."""
+        if not self.troubles or not (stopping := self.troubles.stopping(lease)):
+            return True
+        for scope in stopping.values():
+            self.troubles.met(scope, now)
+        pairs = zip(lease.slots, lease.domains, strict=True)
+        lease.stopped_slots = frozenset(slot for slot, domain in pairs if domain in stopping)
+        return len(lease.stopped_slots) < len(lease.slots)
 
+    def stalled(self, lease: Lease, domain: str, stage: Stage, started_at: float, now: float) -> None:
+        """`domain` is "" unless the stall may be about one."""
+        reply = f"no reply at {stage.upper()} for {self.stall_seconds:.0f} s"
+        scope = Scope(lease.sender, domain)
+        self.troubles.set_back(Setback(Kind.STALL, scope, lease.id, "no reply", reply, started_at), now)
 
-class Pace:
-    """The gap between messages: doubled when the relay says to slow down, and shrinking as it accepts."""
+    def learn(
+        self,
+        lease: Lease,
+        answers: Mapping[int, Answer],
+        started_at: float,
+        now: float,
+        *,
+        on_new_connection: bool,
+    ) -> Mapping[int, Answer]:
+        """Takes an attempt's answers by slot, and returns them as they are to be recorded."""
+        self.troubles.stall_ended(lease.id)
+        kinds = {answer.kind for answer in answers.values()}
+        if Fate.ACCEPTED in kinds:
+            self._durations.append(now - started_at)
+            if self.troubles or self._unknown or self._overtaken:
+                self._accepted(lease, answers, started_at, now)
+            if len(kinds) == 1:
+                return answers
 
-    def __init__(self, backoff: Backoff) -> None:
-        self._cap = backoff.free_cap
-        self._patience = min(backoff.least, self._cap, 3.0) * _THROTTLE_PATIENCE
-        self._slowed_at = float("-inf")
-        self._refused_since: float | None = None
-        self.gap = 0.0
-        self.next_start = 0.0
-        self.stuck = False  # Slowing down has not helped.
+        @functools.cache  # A message with many recipients is one setback for each domain, and no more.
+        def reviewed(answer: Answer, domain: str) -> Answer:
+            kind = _KINDS.get(answer.kind)
+            if answer.kind is Meaning.SPENT and on_new_connection:  # So reconnecting is no cure.
+                kind = Kind.THROTTLE
+            if Fate.ACCEPTED in kinds and kind is not Kind.THROTTLE:
+                return answer
+            return self._review(lease, answer, kind, domain, started_at, now)
 
-    def started(self, now: float) -> None:
-        if now - self.next_start > _FORGET_AFTER:
-            self.gap, self._refused_since = 0.0, None
-        self.next_start = now + self.gap
-
-    def throttled(self, started_at: float, now: float) -> None:
-        if self._refused_since is None:
-            self._refused_since = now
-        self.stuck = now - self._refused_since >= self._patience
-        if started_at >= self._slowed_at:  # One that was already on its way says nothing about the new pace.
-            self._slowed_at = now
-            self.gap = min(max(self.gap * 2, _FIRST_GAP), self._cap)
-            self.next_start = now + self.gap
-
-    def accepted(self) -> None:
-        self._refused_since, self.stuck = None, False
-        if self.gap:
-            shorter = self.gap * (0.5 if self.gap > 1 else 0.95)
-            self.next_start -= self.gap - shorter
-            self.gap = shorter if shorter > _FIRST_GAP / 20 else 0.0
-
-
-@dataclass
-class _Streak:
-    last: float
-    members: set[int | str] = field(default_factory=set)
-
-
-class Senders:
-    """Which senders the relay is refusing."""
-
-    def __init__(self, backoff: Backoff) -> None:
-        self._backoff = backoff
-        self._streaks: dict[str, _Streak] = {}
-        self.holds: dict[str, Hold] = {}
-
-    def is_held(self, sender: str) -> bool:
-        return sender in self.holds or EVERYONE in self.holds
-
-    def is_refused(self, sender: str) -> bool:
-        return sender in self._streaks or self.is_held(sender)
-
-    def accepted(self, sender: str) -> list[str]:
-        """Returns the holds that this lifts."""
-        if not self._streaks and not self.holds:
-            return []
-        for key in (sender, EVERYONE):
-            self._streaks.pop(key, None)
-        return [key for key in (sender, EVERYONE) if self.holds.pop(key, None)]
-
-    def refused(self, sender: str, message: int, answer: Answer, now: float) -> str | None:
-        """Returns the hold that this starts."""
-        messages = self._extend(sender, message, now)
-        # A quota or a broken relay shows as the same refusal for one sender after another.
-        senders = 0 if answer.about_message else self._extend(EVERYONE, sender, now)
-        relay_wide = EVERYONE in self.holds or senders >= _STREAK or answer.kind is Meaning.HOLD
-        keys = [EVERYONE] if relay_wide else []
-        # It may also be a few senders' own quotas. Setting each aside lets the probes reach another sender.
-        if answer.kind is Meaning.ACCOUNT and (relay_wide or messages >= _STREAK):
-            keys.append(sender)
-        started = next((key for key in keys if not self.is_held(key)), None)
-        for key in keys:
-            first = now + self._backoff.after_free_try(1)
-            self.holds.setdefault(key, Hold(next_probe=first, next_repeat=first)).last_refusal = now
-        return started
-
-    def to_probe(self, now: float) -> list[str]:
-        keys = [EVERYONE] if EVERYONE in self.holds else self.holds
-        return [key for key in keys if now >= self.holds[key].next_probe]
-
-    def probed(self, hold: Hold, *, new_mail: bool, old_mail: bool, now: float) -> None:
-        hold.probes += new_mail
-        hold.repeats += old_mail
-        if new_mail or old_mail:
-            hold.next_repeat = now + self._backoff.after_free_try(hold.probes + hold.repeats)
-        wait = self._backoff.after_free_try(hold.probes)
-        hold.next_probe = now + (wait if new_mail else min(wait, _LOOK_FOR_NEW_MAIL_EVERY))
-
-    def forget_old(self, now: float) -> None:
-        if EVERYONE in self.holds and now - self.holds[EVERYONE].last_refusal < _FORGET_AFTER:
-            return  # The senders' own holds are not being probed meanwhile.
-        self._streaks = {
-            key: streak for key, streak in self._streaks.items() if now - streak.last < _FORGET_AFTER
+        own_domains = dict(zip(lease.slots, lease.domains, strict=True))
+        common_domain = lease.domains[0] if len(set(lease.domains)) == 1 else ""
+        result = {
+            slot: reviewed(
+                answer,
+                {Stage.MAIL: "", Stage.RCPT: own_domains[slot]}.get(
+                    answer.stage or Stage.MAIL, common_domain
+                ),
+            )
+            for slot, answer in answers.items()
         }
-        self.holds = {
-            key: hold for key, hold in self.holds.items() if now - hold.last_refusal < _FORGET_AFTER
-        }
+        if all(answer.kind is Meaning.FATAL for answer in result.values()):
+            self.troubles.failed_by_itself(lease, now)
+        return result
 
-    def _extend(self, key: str, member: int | str, now: float) -> int:
-        streak = self._streaks.setdefault(key, _Streak(now))
-        streak.last = now
-        if len(streak.members) < _STREAK:
-            streak.members.add(member)
-        return len(streak.members)
+    def _accepted(self, lease: Lease, answers: Mapping[int, Answer], started_at: float, now: float) -> None:
+        domains = {
+            domain
+            for slot, domain in zip(lease.slots, lease.domains, strict=True)
+            if slot in answers and answers[slot].kind is Fate.ACCEPTED
+        }
+        self._unknown.accepted(lease, started_at)
+        self._overtaken.update(self.troubles.accepted(lease, domains, started_at, now))
+        if lease.waits or len(self._overtaken) > _MOST_REMEMBERED:
+            self._overtaken.clear()
+
+    def _review(
+        self, lease: Lease, answer: Answer, kind: Kind | None, domain: str, started_at: float, now: float
+    ) -> Answer:
+        cover = RELAY if answer.kind is Meaning.HOLD else None
+        if answer.fingerprint:
+            cover, cleared = self._unknown.refused(lease, answer.fingerprint, started_at)
+            if cleared is not None:
+                self.troubles.disproved(cleared)
+            if cover is not None:
+                kind, spared_for = Kind.REFUSAL, label(cover, answer.fingerprint)
+                answer = answer._replace(kind=Meaning.ACCOUNT, cause=_UNKNOWN_CAUSE, spared_for=spared_for)
+        if kind is None:
+            return answer
+        # A quota or a block is never about the recipient's domain.
+        scope = Scope(lease.sender, domain if kind is Kind.THROTTLE else "")
+        if cover is None and (own := self._as_own(lease, answer, scope)):
+            return own
+        is_unknown = answer.spared_for is not None
+        setback = Setback(
+            kind,
+            scope,
+            lease.id,
+            answer.cause or "",
+            answer.reply,
+            started_at,
+            is_repeat=lease.waits > 0,
+            is_unknown=is_unknown,
+            blames_sender=answer.about_message or (is_unknown and cover != RELAY),
+        )
+        self.troubles.set_back(setback, now, cover=cover)
+        # A message's wait is counted from when its outcome is written, which may take a moment.
+        due_by = now + 1.25 * self._backoff.after_free_try(lease.waits + 1) + 1
+        self.refused_mail_due_by = max(self.refused_mail_due_by, due_by)
+        return answer._replace(lane=scope.lane)
+
+    def _as_own(self, lease: Lease, answer: Answer, scope: Scope) -> Answer | None:
+        """The answer for a message that alone is refused, in words that seem to be about other mail too."""
+        # A reply to the dot can quote anything in the message.
+        may_be_quoted = (
+            answer.kind is Meaning.THROTTLE and answer.stage is Stage.DOT and answer.reply.startswith("5")
+        )
+        is_lone = lease.waits >= _LONE_WAITS and set(self.troubles.streak_of(scope)) == {lease.id}
+        if self._overtaken[lease.id] < _OVERTAKINGS and not (may_be_quoted and is_lone):
+            return None
+        return answer._replace(
+            kind=Meaning.FATAL if may_be_quoted else Meaning.RETRY, cause="only this message is refused"
+        )

@@ -8,10 +8,13 @@ from uuid import UUID
 from msgspec import Struct
 
 from mailer.policy.backoff import Backoff
-from mailer.policy.replies import Meaning
+from mailer.policy.replies import Meaning, Stage
+from mailer.policy.trouble import Kind, Turn
 
 # A relay that ends every connection early is not merely recycling them.
 _FREE_RECONNECTS = 3
+# A message fails once this many tries in a row have ended with its worker dead, or unable to load it.
+MOST_MISHAPS = 5
 
 
 class Fate(StrEnum):
@@ -20,6 +23,8 @@ class Fate(StrEnum):
     ACCEPTED = "accepted"
     IN_DOUBT = "in doubt"  # The dot may have left, and no answer came.
     NOT_SENT = "not sent"  # We stopped, through no fault of the message or the relay.
+    DROPPED = "dropped"  # The relay had stalled before the mark, and other mail needed the connection.
+    NOT_LOADED = "not loaded"  # The database could not give us its content.
 
 
 class Answer(NamedTuple):
@@ -27,10 +32,14 @@ class Answer(NamedTuple):
     reply: str  # The relay's words, or ours. It may hold an address: for the database only.
     cause: str | None = None  # Fixed words of ours, fit for logs and alerts.
     about_message: bool = False
+    stage: Stage | None = None  # What the relay was answering.
+    fingerprint: str | None = None  # Set for a 5xx that the table does not know.
+    spared_for: str | None = None  # Set once such a 5xx is taken to be about more than this message.
+    lane: str | None = None  # Where the message is to wait.
 
 
-class History(Struct):
-    """A claimed message, as far as the decision needs it."""
+class Lease(Struct):
+    """A claimed message, as far as decisions need it."""
 
     token: UUID
     id: int
@@ -40,7 +49,17 @@ class History(Struct):
     waits: int
     reconnects: int
     batch_size: int | None
+    mishaps: int
+    spared_for: str | None
+    sender: str
     slots: list[int]  # Its queued recipients, the least tried first.
+    domains: list[str]  # The domain of each.
+    turn: Turn | None = None  # Set if it was claimed on the turn of a scope in trouble.
+    stopped_slots: frozenset[int] = frozenset()  # Recipients whose domain is in trouble.
+
+    @property
+    def is_likely_to_stall(self) -> bool:
+        return bool(self.turn and self.turn.trouble.kind is Kind.STALL)
 
 
 class Outcome(Struct, omit_defaults=True):
@@ -63,26 +82,28 @@ class Outcome(Struct, omit_defaults=True):
     waits: int | None = None
     reconnects: int | None = None
     batch_size: int | None = None
-    own_lane: bool = False
+    mishaps: int = 0
+    spared_for: str | None = None
+    lane: str | None = None
 
 
 _FINAL = {Fate.ACCEPTED: "sent", Fate.IN_DOUBT: "parked", Meaning.FATAL: "failed"}
-_RELAYS_TROUBLE = {Meaning.THROTTLE, Meaning.ACCOUNT, Meaning.HOLD}
+_RELAYS_TROUBLE = {Meaning.THROTTLE, Meaning.ACCOUNT, Meaning.HOLD, Fate.DROPPED}
 
 
 def decide(
-    history: History, answers: Mapping[int, Answer], reached: list[int], stage: str, backoff: Backoff
+    lease: Lease, answers: Mapping[int, Answer], reached: list[int], stage: str, backoff: Backoff
 ) -> Outcome:
     """`answers` is by slot, for the recipients that were tried. `reached` are those that a dot was for."""
-    outcome = Outcome(history.id, history.token, stage, slots=list(answers), reached=reached)
+    outcome = Outcome(lease.id, lease.token, stage, slots=list(answers), reached=reached)
     kinds = {answer.kind for answer in answers.values()}
-    retried: set[Fate | Meaning] = {Meaning.RETRY, Fate.IN_DOUBT} if history.resend else {Meaning.RETRY}
+    retried: set[Fate | Meaning] = {Meaning.RETRY, Fate.IN_DOUBT} if lease.resend else {Meaning.RETRY}
     progress = not kinds.isdisjoint(_FINAL.keys() - retried)
-    left_over = len(answers) < len(history.slots)
+    left_over = len(answers) < len(lease.slots)
 
     if Meaning.TOO_MANY_RECIPIENTS in kinds:
         # There can be more answers than RCPTs: two spellings of one address share one.
-        offered = min(len(answers), history.batch_size or len(answers))
+        offered = min(len(answers), lease.batch_size or len(answers))
         taken = _taken(answers, reached)
         outcome.batch_size = min(taken, offered) or max(offered // 2, 1)
         left_over = True
@@ -92,27 +113,34 @@ def decide(
             progress = True  # Halving comes to an end.
     elif Meaning.SPENT in kinds:
         # Bad recipients use up a relay's cap on errors. Tries that each settle some come to an end.
-        outcome.reconnects = 1 if progress else history.reconnects + 1
+        outcome.reconnects = 1 if progress else lease.reconnects + 1
         if outcome.reconnects > _FREE_RECONNECTS:
             retried.add(Meaning.SPENT)
-    if history.reconnects and Meaning.SPENT not in kinds:
+    if lease.reconnects and Meaning.SPENT not in kinds:
         outcome.reconnects = 0
+    if Fate.NOT_LOADED in kinds:
+        outcome.mishaps = lease.mishaps + 1
+        retried.add(Fate.NOT_LOADED)
 
     # Recipients that have not had their turn do not wait behind one that is deferred.
     outcome.failed = not kinds.isdisjoint(retried) and not (left_over and progress)
     outcome.failing = outcome.failed or any(answer.about_message for answer in answers.values())
     outcome.counted = outcome.failed or not kinds.isdisjoint(_FINAL)
-    outcome.own_lane = Meaning.ACCOUNT in kinds
     if not kinds.isdisjoint(_RELAYS_TROUBLE):
-        outcome.waits = history.waits + 1
-        outcome.delay = backoff.after_free_try(outcome.waits)
-    elif history.waits and outcome.counted:
+        outcome.waits = lease.waits + 1
+        for answer in answers.values():
+            outcome.lane = outcome.lane or answer.lane
+            outcome.spared_for = outcome.spared_for or answer.spared_for
+        # A spared message keeps its place at the head, where even a worker that starts later meets it first.
+        outcome.delay = 0 if outcome.spared_for else backoff.after_free_try(outcome.waits)
+    elif lease.waits and outcome.counted:
         outcome.waits = 0
     if outcome.failed:
-        outcome.delay = backoff.after_failure(history.failures + 1)
+        outcome.delay = backoff.after_failure(lease.failures + 1)
 
-    exhausted = outcome.failed and backoff.gives_up(history.failures + 1, history.failing_for)
-    too_old = history.failing_for >= backoff.give_up_seconds
+    exhausted = outcome.failed and backoff.gives_up(lease.failures + 1, lease.failing_for)
+    exhausted = exhausted or outcome.mishaps >= MOST_MISHAPS
+    too_old = lease.failing_for >= backoff.give_up_seconds
     for answer in answers.values():
         status, reply = _FINAL.get(answer.kind, "queued"), answer.reply
         if answer.kind in retried and not exhausted:

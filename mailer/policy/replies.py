@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from mailer.policy.reply_rules import OPENING, SENDING, TABLE, Meaning, Rule, Stage, Verdict
 
-__all__ = ["Meaning", "Reply", "Rule", "Stage", "Verdict", "judge", "user_rule"]
+__all__ = ["Meaning", "Reply", "Rule", "Stage", "Verdict", "fingerprint", "judge", "user_rule"]
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
@@ -22,12 +22,14 @@ _ECHO = r"""(?xi)
     | <? (?<!\\) " (?: [^"\\] | \\. ){0,128}+ " @ [^\s>]* >?   # "a local part"@domain
     | < [^<>]*+ >
     | (?<!\S) \S*? (?: @ | :// ) \S*                           # a bare address, a URL
-    | (?<!exception:) (?! storedrv\.\w{1,20}\.exception: )     # Microsoft's dotted reasons stay, but
+    | (?<!exception:) (?! storedrv\.\w{1,20}\.exception: )     # Microsoft's dotted reasons stay,
+      (?! resolver\.rst\.(?:authrequired|restrictedto(?:group|recipients)permission) (?![\w.-]) )  # but
       (?<![\w.-]) [\w-]++ \. (?= [\d.-]*+ [^\W\d] ) [\w.-]++   # a domain goes
 """
 
 # Relays give their reason first. The cut also bounds the cost of a user's own pattern.
 _JUDGED_CHARACTERS = 2000
+_FINGERPRINT_CHARACTERS = 200
 
 _ANY_OTHER = Verdict(Meaning.RETRY, "temporary failure")
 
@@ -46,15 +48,22 @@ class Reply(NamedTuple):
         return found[1] if found else None
 
 
-def judge(stage: Stage, reply: Reply, rules: Sequence[Rule] = ()) -> Verdict:
-    """What a 4xx or 5xx reply means."""
+def judge(stage: Stage, reply: Reply, rules: Sequence[Rule] = (), subject: str | None = None) -> Verdict:
+    """What a 4xx or 5xx reply means. It may quote the message's `subject`."""
     stage = _judged_as(stage)
-    codes = f"{reply.code} {reply.enhanced or ''} "
-    text = _relays_own_words(reply)
+    codes = _codes(reply)
+    text = _relays_own_words(reply, subject if stage is Stage.DOT else None)
     for rule in (*rules, *TABLE):
         if rule.matches(stage, codes, text):
             return rule.verdict
     return _ANY_OTHER
+
+
+def fingerprint(reply: Reply, subject: str | None = None) -> str:
+    """The same for two replies that differ only in addresses, ids, numbers or a quoted subject."""
+    words = re.findall(r"\w+", _relays_own_words(reply, subject))
+    plain = [word for word in words if word.isalpha() and word[1:] == word[1:].lower()]
+    return (_codes(reply) + " ".join(plain))[:_FINGERPRINT_CHARACTERS]
 
 
 def user_rule(
@@ -80,9 +89,17 @@ def _judged_as(stage: Stage) -> Stage:
     return Stage.DOT if stage is Stage.BODY else stage
 
 
-def _relays_own_words(reply: Reply) -> str:
-    """The text without addresses, domains and URLs, where an end user could have put any words."""
-    words = re.sub(_ECHO, " ", " ".join(reply.text.split())).split()
+def _codes(reply: Reply) -> str:
+    return f"{reply.code} {reply.enhanced or ''} "
+
+
+def _relays_own_words(reply: Reply, subject: str | None) -> str:
+    """The text without addresses, domains, URLs and the subject, where a user could have put any words."""
+    text = " ".join(reply.text.split())
+    if subject and (subject := " ".join(subject.split())).lower() in text.lower():
+        # Only where it is marked as a quotation: the relay's own words may happen to hold a short subject.
+        text = re.sub(rf"(?i)(?:[\"'`\[(]|\bsubject\W{{0,3}}){re.escape(subject)}(?!\w)", " ", text)
+    words = re.sub(_ECHO, " ", text).split()
     # Each line of a long reply repeats the enhanced code, which joining leaves in mid-sentence.
     enhanced = reply.enhanced
     return " ".join(words[:1] + [word for word in words[1:] if word != enhanced])[:_JUDGED_CHARACTERS]
@@ -102,7 +119,7 @@ def _stages(meaning: Meaning, typed: str | None) -> frozenset[Stage]:
     if not typed or not typed.strip():
         return SENDING | OPENING if about_the_relay else SENDING
     stage = _judged_as(_choose(Stage, typed))
-    if stage not in SENDING and not about_the_relay and (stage, meaning) != (Stage.IDLE, Meaning.SPENT):
+    if stage not in SENDING and not about_the_relay:
         raise ValueError(f"no message is being sent at stage {stage}: use hold or throttle, not {meaning}")
     return frozenset({stage})
 

@@ -13,7 +13,6 @@ class Stage(StrEnum):
     EHLO = "ehlo"
     STARTTLS = "starttls"
     AUTH = "auth"
-    IDLE = "idle"  # Nothing: it came unasked, or between two messages.
     MAIL = "mail"
     RCPT = "rcpt"
     DATA = "data"
@@ -94,6 +93,7 @@ _NOT_ALLOWED = r"not (?:allowed|permitted|authori[sz]ed)"
 _DENIED = rf"(?:denied|rejected|refused|prohibited|disallowed|forbidden|{_NOT_ALLOWED})"
 _STOPPED = r"(?:paused|suspended|disabled|blocked|locked|frozen|deactivated|restricted|on hold|under review)"
 _PER_MINUTE = rf"(?:{_MAILS}|recipients) ?(?:per|/|a) ?(?:second|minute|sec|min)\b"
+_GREYLISTED = r"gr[ea]y[ -]?list|postgrey"
 _CROWDED = (
     r"too many (?:\w+ ){0,2}(?:connections|sessions|clients)|(?:connection|thread|concurrency) limit",
     r"(?:concurrent|simultaneous) (?:\w+ )?(?:connections|sessions)|max\w{0,4} (?:number of )?connections",
@@ -101,12 +101,12 @@ _CROWDED = (
 )
 _TOO_FAST = (
     r"rate[ -]?limit|throttl|slow down|too (?:fast|quickly|frequent)|too many requests",
-    r"(?:sending|submission|message|connection|mail) (?:rate|frequency)\b|\brate (?:\w+ )?exceeded",
+    r"(?:send(?:ing|er)|submission|message|connection|mail) (?:rate|frequency)\b|\brate (?:\w+ )?exceeded",
     rf"too (?:many|much) (?:{_MAILS}|recipients) from",
 )
 
 _THROTTLED = Verdict(Meaning.THROTTLE, "sending too fast")
-_BUSY = Verdict(Meaning.THROTTLE, "relay busy or too many connections")
+BUSY = Verdict(Meaning.THROTTLE, "relay busy or too many connections")
 _LOGIN_REFUSED = Verdict(Meaning.HOLD, "login refused")
 _TIMED_OUT = Verdict(Meaning.SPENT, "connection timed out")
 _CAPPED = Verdict(Meaning.SPENT, "connection reached its cap")
@@ -115,19 +115,22 @@ _QUOTA = Verdict(Meaning.ACCOUNT, "sending quota spent")
 _SUSPENDED = Verdict(Meaning.ACCOUNT, "account suspended")
 _LOGIN_REQUIRED = Verdict(Meaning.ACCOUNT, "login or TLS required")
 _NO_STORAGE = Verdict(Meaning.ACCOUNT, "relay out of storage")
+_CLIENT = Verdict(Meaning.ACCOUNT, "this machine is refused")
+_MISCONFIGURED = Verdict(Meaning.ACCOUNT, "relay misconfigured")
 _SENDER = Verdict(Meaning.ACCOUNT, "sender not allowed", about_message=True)
+# A 5xx that no other row knows. `unknown_replies` judges it by how much mail it refuses.
+UNKNOWN = Verdict(Meaning.FATAL, "refused")
 
-# Mail never gives up on a quota or a throttle, so a wrong match there loops for ever. Hence the order: the
+# Mail waits out a quota or a throttle, so a wrong match there delays other mail too. Hence the order: the
 # few replies that look like a recipient's but are ours; then whatever is about one recipient or one message;
 # only then the connection and our account. A 4xx that matches no row is retried.
 # fmt: off
 TABLE: tuple[Rule, ...] = (
     # Outside a transaction.
-    *_kind(Verdict(Meaning.SPENT, "connection closed while idle"), frozenset({Stage.IDLE}), codes=r"\d+"),
-    *_kind(_BUSY, OPENING, *_CROWDED),
+    *_kind(BUSY, OPENING, *_CROWDED),
     *_kind(_LOGIN_REFUSED, AUTH, r"log ?in|auth|password"),  # "Too many logins, try later" is no throttle.
     *_kind(_THROTTLED, OPENING, *_TOO_FAST, _PER_MINUTE, r"reached its limit"),
-    *_kind(_BUSY, OPENING, r"try again later", only=r"421 4\.7\.0 "),  # Gmail's throttle gives no reason.
+    *_kind(BUSY, OPENING, r"try again later", only=r"421 4\.7\.0 "),  # Gmail's throttle gives no reason.
     *_kind(_LOGIN_REFUSED, AUTH, codes=r"\d+"),
     *_kind(Verdict(Meaning.HOLD, "TLS refused"), frozenset({Stage.STARTTLS}), codes=r"\d+"),
     *_kind(Verdict(Meaning.HOLD, "session refused"), OPENING, codes=r"\d+"),
@@ -136,12 +139,15 @@ TABLE: tuple[Rule, ...] = (
     *_kind(_QUOTA, SENDING,
         r"submission\.exception:\w{0,30}quota|submissionquota|sending quota",
         r"\b(?:your|sender) (?:account |is ){0,2}over quota"),
-    *_kind(_THROTTLED, SENDING, r"\bpeak (?:\w+ ){0,2}limit"),
+    # Microsoft blocks a mailbox that keeps being refused, and says what for. GoDaddy throttles with 5.1.1.
+    *_kind(_SUSPENDED, SENDING, codes=r"5.. 5\.2\.25[1-5]"),
+    *_kind(_THROTTLED, SENDING, r"\bpeak (?:\w+ ){0,2}limit", r"has sent to too many recipients"),
     *_kind(_SENDER, SENDING,
         r"sender verif\w{1,8} fail|sender address rejected: (?:user unknown|unverified|undeliverable)"),
 
     # One recipient.
-    *_ordinary("greylisted", SENDING, r"gr[ea]y[ -]?list|postgrey"),
+    *_ordinary("greylisted", ADDRESSED, _GREYLISTED),
+    *_kind(Verdict(Meaning.RETRY, "greylisted"), MAIL, _GREYLISTED, only="4"),
     *_ordinary("recipient is getting too much mail", ADDRESSED,
         rf"receiving (?:too (?:much|many)|{_MAILS})|receiv(?:e|ing) (?:rate|{_LIMIT})|recipient thread",
         rf"(?:{_MAILS}|{_LIMIT}|exceeded) (?:to|for) (?:this |that |the )?(?:recipient|mailbox)\b",
@@ -154,7 +160,7 @@ TABLE: tuple[Rule, ...] = (
         codes=r"\d+ .\.2\.2"),
     *_ordinary("unknown user", ADDRESSED,
         r"(?:unknown|no such|invalid) (?:user|recipient|mailbox)\b|(?:user|recipient|address) unknown",
-        r"(?:user|recipient|mailbox) (?:does not exist|doesn't exist|not found)",
+        r"(?:user|recipient|mailbox) (?:does not exist|doesn't exist|not found)|user doesn't have an?\b",
         codes=r"\d+ .\.1\.(?:1|6|10)"),
     *_ordinary("bad recipient address or domain", ADDRESSED, codes=r"\d+ .\.1\.[23]"),
     *_ordinary("recipient does not take this mail", ADDRESSED,
@@ -202,10 +208,15 @@ TABLE: tuple[Rule, ...] = (
         r"activate your|outbound ?spam ?exception|bad outbound sender|unusual sending activity",
         codes=r"5.. 5\.7\.(?:70[058]|750)"),  # Microsoft has blocked the tenant.
     *_kind(_SUSPENDED, MAIL, rf"account\b.{{0,30}}{_STOPPED}"),
+    *_kind(_CLIENT, SENDING,
+        r"\b(?:helo|ehlo)\b.{0,30}\b(?:name|hostname|rejected|invalid|argument)",
+        r"(?:invalid|bad) (?:helo|ehlo)",
+        r"\b(?:ip|client|host)\b.{0,40}\b(?:bl[oa]ck ?list|dnsbl|rbl\b|spamhaus|is listed)|blocked using",
+        only="5"),
     # Spam is blamed on the content, unless a row above found it to be the reason for a quota or a suspension.
     *_ordinary("content refused", frozenset({Stage.DOT}),
         r"\b(?:spam|virus|malware|phishing|content|attachments?)\b"),
-    *_kind(_BUSY, SENDING, *_CROWDED),
+    *_kind(BUSY, SENDING, *_CROWDED),
     *_kind(_THROTTLED, SENDING, *_TOO_FAST),
     # A bare "quota" at RCPT or at the dot may be the recipient's.
     *_kind(_QUOTA, frozenset({Stage.MAIL, Stage.DATA}), r"quota"),
@@ -218,8 +229,9 @@ TABLE: tuple[Rule, ...] = (
     # The relay's set-up, and what it lets us send.
     *_kind(_NO_STORAGE, SENDING, codes=r"4.. 4\.3\.1"),
     *_kind(_NO_STORAGE, MAIL, r"storage|\bspace\b|disk full", only="4"),
-    *_kind(Verdict(Meaning.ACCOUNT, "relay misconfigured"), SENDING,
-        r"(?:server|system|local) configuration (?:error|problem)", codes=r"4.. 4\.3\.5"),
+    *_kind(_MISCONFIGURED, SENDING,
+        r"(?:server|system|local) configuration (?:error|problem)|configuration set\b.{0,80}does not exist",
+        codes=r"4.. 4\.3\.5"),
     *_kind(Verdict(Meaning.ACCOUNT, "relaying denied", about_message=True), SENDING,
         rf"\brelay(?:ing)? (?:(?:access|attempt|mail|is|to|from|for|temporarily) ){{0,3}}{_DENIED}",
         r"(?:unable|not \w+) to relay|\b(?:not|no|don't) relay|rcpthosts",
@@ -242,8 +254,12 @@ TABLE: tuple[Rule, ...] = (
     *_kind(_SENDER, MAIL, codes=r"5.. 5\.7\.\d+"),
     *_kind(_OUT_OF_STEP, ENVELOPE, codes=r"503"),
     # Gmail again. Not at the dot, where one message's content could draw it for ever.
-    *_kind(_BUSY, ENVELOPE, r"try again later", only=r"421 4\.[37]\.0 "),
+    *_kind(BUSY, ENVELOPE, r"try again later", only=r"421 4\.[37]\.0 "),
     *_kind(Verdict(Meaning.SPENT, "relay closed the connection"), MAIL, codes=r"421"),
-    *_kind(Verdict(Meaning.FATAL, "refused"), SENDING, codes=r"5.."),
+    # RFC 5321's own wording, and Microsoft's. Relays also put these before a reason that a row above knows.
+    *_ordinary("recipient refused", frozenset({Stage.RCPT}), r"mailbox (?:is )?unavailable"),
+    *_kind(Verdict(Meaning.FATAL, "recipient refused"), ADDRESSED,
+        r"recipient address rejected", only=r"550 5\.4\.1 "),
+    *_kind(UNKNOWN, SENDING, codes=r"5.."),
 )
 # fmt: on

@@ -17,6 +17,7 @@ CLOSED = "connection closed"
 TIMED_OUT = "timed out"
 GARBLED = "unintelligible reply"
 UNASKED = "unexpected reply"
+DROPPED = "dropped"
 
 
 class Ended(Exception):
@@ -45,6 +46,7 @@ class Wire(asyncio.Protocol):
         self._owed = 0
         self._replies: deque[Reply] = deque()
         self._waiter: asyncio.Future[None] | None = None
+        self._waiting_since = 0.0
         self._paused = False
         self._ending: tuple[str, Reply | None] | None = None
         self.ended: asyncio.Future[None] = self._loop.create_future()
@@ -53,6 +55,12 @@ class Wire(asyncio.Protocol):
     @property
     def is_open(self) -> bool:
         return self._ending is None and not self._transport.is_closing()
+
+    @property
+    def silent_seconds(self) -> float:
+        """For how long we have been waiting for the relay, if we are."""
+        is_waiting = self._waiter and not self._waiter.done()
+        return self._loop.time() - self._waiting_since if is_waiting else 0.0
 
     def require_open(self) -> None:
         if not self.is_open:
@@ -97,7 +105,7 @@ class Wire(asyncio.Protocol):
     async def _wait(self, timeout: float) -> None:
         if self._ending:
             raise Ended(*self._ending)
-        self._waiter = self._loop.create_future()
+        self._waiter, self._waiting_since = self._loop.create_future(), self._loop.time()
         # The second step lets the loop read first: after a pause, the answer may be in the socket already.
         timer = self._loop.call_later(timeout, self._loop.call_later, 0.005, self._time_out, self._waiter)
         try:

@@ -1,6 +1,5 @@
 """Finding and leasing mail."""
 
-from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 from uuid import UUID
 
@@ -8,8 +7,9 @@ import asyncpg
 import msgspec
 
 from mailer.message import Attachment, Content
-from mailer.policy.outcome import History
-from mailer.policy.turns import Line
+from mailer.policy.lanes import Lane
+from mailer.policy.lines import Line
+from mailer.policy.outcome import Lease
 from mailer.store import schema
 from mailer.store.database import Database
 
@@ -17,12 +17,17 @@ from mailer.store.database import Database
 INLINE_SIZE = 256 * 1024
 _CLAIM_BYTES = 8 * 1024 * 1024
 
-# The first twelve columns are the fields of a Claim.
+CHANNEL = "mailer"  # For NOTIFY.
+
+# The first thirteen columns are the fields of a Lease.
 _CLAIM = """
 SELECT (lease).token, (step).message, (lease).resend, (lease).failures, (lease).failing_for, (lease).waits,
-    (lease).reconnects, (step).batch_size, (lease).slots, (step).queue, (lease).sender, (lease).size,
-    (step).kind, (step).seconds, (content).*
+    (lease).reconnects, (step).batch_size, (lease).mishaps, (lease).spared_for, (lease).sender, (lease).slots,
+    (lease).domains, (step).queue, (lease).size, (step).kind, (step).seconds, (step).lane, (content).*
 FROM mailer.claim($1)"""
+_SURVEY = """
+SELECT queue, lane, priority, due_in, newest, notifies, stirred, paused, resumes
+FROM mailer.survey($1, $2, $3, $4)"""
 
 Row: TypeAlias = asyncpg.Record  # Of `mailer.content`.
 
@@ -33,11 +38,11 @@ class Mail(NamedTuple):
     addresses: list[str | None]  # To, Cc and Bcc as they were typed: slot 1 is the first.
 
 
-class Claim(History):
+class Claim(Lease, kw_only=True):
     queue: str
-    sender: str
     size: int
     row: Row | None  # The content of a small message.
+    is_alone: bool = False
 
 
 class Request(msgspec.Struct, kw_only=True):
@@ -49,14 +54,15 @@ class Request(msgspec.Struct, kw_only=True):
     lines: list[Line]
     most: int
     most_per_queue: int
-    held_senders: list[str] = []
+    stopped: dict[str, None] = {}
+    newest_first: bool = False
     unrefused_only: bool = False
     small_only: bool = False
     inline_size: int = INLINE_SIZE
     most_bytes: int = _CLAIM_BYTES
 
 
-class Refusal(NamedTuple):
+class Wait(NamedTuple):
     """A rate limit, or an upgrade of the schema, stopped a claim."""
 
     queue: str | None  # None: it stops all of the relay's mail.
@@ -65,7 +71,8 @@ class Refusal(NamedTuple):
 
 class Claimed(NamedTuple):
     claims: list[Claim]
-    refusals: list[Refusal]
+    waits: list[Wait]
+    set_aside: list[Lane]  # Those that mail was moved to.
     expired: list[tuple[int, str]]  # The id and queue of each that was met on the way.
     suppressed: list[tuple[int, str]]  # Likewise, of each that lost a recipient to a suppression.
 
@@ -75,33 +82,29 @@ class Survey(NamedTuple):
     notifies: bool  # Whether INSERTs on this server ever NOTIFY.
     stirred: bool  # An INSERT that will not NOTIFY may be about to commit.
     paused: list[str]
-
-    def is_paused(self, relay: str, queue: str) -> bool:
-        return any(key in self.paused for key in ("all:", f"relay:{relay}", f"queue:{queue}"))
+    resumes: int  # It changes with each `mailer resume`.
 
 
-async def listen(database: Database, heard: Callable[[], None], check_every: float) -> None:
-    await database.listen("mailer", heard, check_every)
-
-
-async def survey(database: Database, *, sleepy: bool) -> Survey:
-    rows = await database.fetch(
-        "SELECT queue, lane, priority, head, due_in, notifies, stirred, paused FROM mailer.survey($1)", sleepy
-    )
+async def survey(database: Database, lanes: list[Lane] | None, *, sleepy: bool, with_newest: bool) -> Survey:
+    """It looks at ordinary mail, and at these lanes. None stands for all."""
+    queues, names = (None, None) if lanes is None else ([x.queue for x in lanes], [x.name for x in lanes])
+    rows = await database.fetch(_SURVEY, sleepy, queues, names, with_newest)
     lines = [Line(*row[:5]) for row in rows if row["queue"] is not None]
     return Survey(lines, *rows[0][5:])
 
 
 async def claim(database: Database, request: Request) -> Claimed:
     rows = await database.fetch(_CLAIM, msgspec.json.encode(request).decode())
-    claimed = Claimed([], [], [], [])
+    claimed = Claimed([], [], [], [], [])
     for row in rows:
         match row["kind"]:
             case "leased":
                 content = None if row["id"] is None else row
-                claimed.claims.append(Claim(*row[:12], row=content))  # type: ignore[misc]
+                claimed.claims.append(Claim(*row[:13], queue=row[13], size=row[14], row=content))
+            case "set_aside":
+                claimed.set_aside.append(Lane(row["queue"], row["lane"]))
             case "wait":
-                claimed.refusals.append(Refusal(row["queue"], row["seconds"]))
+                claimed.waits.append(Wait(row["queue"], row["seconds"]))
             case "expired":
                 claimed.expired.append((row["message"], row["queue"]))
             case "suppressed":

@@ -28,7 +28,8 @@ _WHICH_GRANT = (
 class DatabaseError(MailerError):
     """A query failed, or the server could not be reached. A write may or may not have committed."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: Exception, *, timed_out: bool = False) -> None:
+        self._timed_out = timed_out  # A query did, on a connection that had opened.
         # A server's DETAIL and CONTEXT lines can quote a row, so they stay out of the text.
         text = getattr(error, "message", None) or str(error) or "no answer in time"
         self.problem = text.splitlines()[0]
@@ -45,6 +46,13 @@ class DatabaseError(MailerError):
         return self.sqlstate[:2] in ("22", "23", "54", "P0")
 
     @property
+    def is_about_the_query(self) -> bool:
+        """The server is there, and this query was too much for it: too slow, too large or malformed."""
+        return (
+            self._timed_out or self.is_about_the_data or self.sqlstate in ("57014", "53200", "XX000", "XX001")
+        )
+
+    @property
     def summary(self) -> str:
         """For logs and alerts: an error about a value may quote it."""
         return f"database: SQLSTATE {self.sqlstate}" if self.is_about_the_data else str(self)
@@ -56,7 +64,16 @@ class Database:
     asyncpg's pool would instead wait on such a connection, and spends a round trip on every release.
     """
 
-    def __init__(self, url: str, *, size: int = 4, timeout: float = _QUERY_TIMEOUT) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        size: int = 4,
+        timeout: float = _QUERY_TIMEOUT,
+        listen: tuple[str, Callable[[], None]] | None = None,
+    ) -> None:
+        """`listen` is a channel, and what to call on each NOTIFY, and whenever one may have been missed."""
+        self._listen = listen
         self._target = urls.parse(url)
         self.is_pooled: bool | None = None  # Behind PgBouncer or the like. Known after the first connection.
         self._is_read_committed = True  # The server's default.
@@ -78,7 +95,7 @@ class Database:
                 if isinstance(error, OSError | asyncpg.ReadOnlySQLTransactionError):
                     self.close()
                 if isinstance(error, _TROUBLE):
-                    raise DatabaseError(error) from None
+                    raise DatabaseError(error, timed_out=isinstance(error, TimeoutError)) from None
                 raise
             self._idle.append(connection)
 
@@ -95,20 +112,6 @@ class Database:
     async def value(self, query: str, *args: object) -> Any:
         rows = await self.fetch(query, *args)
         return rows[0][0] if rows else None
-
-    async def listen(self, channel: str, heard: Callable[[], None], check_every: float) -> None:
-        """Calls `heard` on each NOTIFY, until the link fails, which it can do silently."""
-        async with self.connection() as connection:
-            ended = asyncio.Event()
-            connection.add_termination_listener(lambda _: ended.set())
-            await connection.add_listener(channel, lambda *_: heard())
-            heard()
-            while True:
-                # Python 3.11's `wait_for` would lose a cancellation that comes just as the link ends.
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(check_every):
-                        await ended.wait()
-                await connection.execute("SELECT")
 
     async def _connect(self) -> Connection:
         """To the first host that is a primary."""
@@ -147,6 +150,11 @@ class Database:
                 "current_setting('transaction_isolation') = 'read committed'"
             )
             self.is_pooled = await holds(f"pg_backend_pid() <> {connection.get_server_pid()}")
+            # Through a pooler, LISTEN would hear nothing, and would stay on somebody else's connection.
+            if self._listen and not self.is_pooled:
+                channel, heard = self._listen
+                await connection.add_listener(channel, lambda *_: heard())
+                connection.add_termination_listener(lambda _: heard())
         except BaseException:
             connection.terminate()
             raise

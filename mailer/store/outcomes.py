@@ -6,7 +6,7 @@ from uuid import UUID
 
 import msgspec
 
-from mailer.policy.outcome import Outcome
+from mailer.policy.outcome import MOST_MISHAPS, Outcome
 from mailer.store.database import Database
 
 _encode = msgspec.json.Encoder().encode
@@ -39,7 +39,9 @@ async def exchange(
 
 
 async def reap(database: Database, delays: list[float], give_up_seconds: float) -> list[Reaped]:
-    rows = await database.fetch("SELECT id, queue, outcome FROM mailer.reap($1, $2)", delays, give_up_seconds)
+    rows = await database.fetch(
+        "SELECT id, queue, outcome FROM mailer.reap($1, $2, $3)", delays, give_up_seconds, MOST_MISHAPS
+    )
     return [Reaped(*row) for row in rows]
 
 

@@ -33,27 +33,40 @@ class Undecided(Struct):
     example: int
 
 
-class Hold(Struct):
+class Holdup(Struct):
+    """Why mail waits for a relay."""
+
     relay: str
-    sender: str | None  # None: the whole relay.
+    sender: str | None  # None: any sender's.
     cause: str
     reply: str
     since: datetime
     is_quota: bool = False  # Our own rate limit, and no fault of the relay's.
+    domain: str | None = None  # None: to any recipient domain.
+    state: str = "held"  # Or slowed, stalled or refused.
+
+    @property
+    def subject(self) -> str:
+        if self.domain:
+            whose = f" from {self.sender}" if self.sender else ""
+            return f"Mail{whose} to {self.domain} on relay {self.relay}"
+        if self.state == "refused":
+            return f"One message from {self.sender} on relay {self.relay}"
+        return f"Sender {self.sender} on relay {self.relay}" if self.sender else f"Relay {self.relay}"
 
 
-class Report(Struct):
+class Presence(Struct):
     """What a worker says of itself."""
 
     host: str
     pid: int
     version: str
     relays: list[str]
-    holds: list[Hold]
+    holds: list[Holdup]
     routes: Routes
 
 
-class Worker(Report):
+class LiveWorker(Presence):
     id: UUID
     started_at: datetime
     seen_at: datetime
@@ -72,7 +85,7 @@ class Overview(Struct):
     counted_at: datetime  # Large counts are some seconds old.
     queues: list[Queue]
     undecided: list[Undecided]
-    workers: list[Worker]
+    workers: list[LiveWorker]
     pauses: list[Pause]
     settings: Stored
 
@@ -91,13 +104,13 @@ class Overview(Struct):
         names = [queue.queue for queue in self.queues] if self.workers else []
         return [name for name in names if not any(worker.routes.relays_for(name) for worker in self.workers)]
 
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[Holdup]:
         """Each once, however many workers have met it."""
-        oldest: dict[tuple[str, str | None, str], Hold] = {}
+        oldest: dict[tuple[str, str | None, str | None, str], Holdup] = {}
         for hold in sorted(
             (hold for worker in self.workers for hold in worker.holds), key=lambda hold: hold.since
         ):
-            oldest.setdefault((hold.relay, hold.sender, hold.cause), hold)
+            oldest.setdefault((hold.relay, hold.sender, hold.domain, hold.cause), hold)
         return list(oldest.values())
 
 

@@ -6,7 +6,7 @@ from uuid import UUID
 import msgspec
 
 from mailer.store.database import Database
-from mailer.store.overview import Report
+from mailer.store.overview import Presence
 
 
 class Pruned(NamedTuple):
@@ -15,7 +15,7 @@ class Pruned(NamedTuple):
     more: bool
 
 
-async def report(database: Database, worker: UUID, state: Report | None) -> None:
+async def report(database: Database, worker: UUID, state: Presence | None) -> None:
     """None says goodbye."""
     await database.fetch(
         "SELECT mailer.report_worker($1, $2)", worker, state and msgspec.json.encode(state).decode()

@@ -48,8 +48,16 @@ class Alerts:
         alert = Alert("expired", "Mail expired unsent", "mailer list --status expired", summed=True)
         self._count(alert, message, queue)
 
-    def held(self, relay: str, cause: str, *, detail: str | None, sender_domain: str | None = None) -> None:
-        extra = {"detail": detail, "sender_domain": sender_domain}
+    def held(
+        self,
+        relay: str,
+        cause: str,
+        *,
+        detail: str | None,
+        sender_domain: str | None = None,
+        domain: str | None = None,
+    ) -> None:
+        extra = {"detail": detail, "sender_domain": sender_domain, "domain": domain}
         title = f"Mail is held at relay {relay}: {cause}"
         self.add(Alert(f"held/{relay}/{cause}", title, "mailer status", quiet=900, extra=extra))
 

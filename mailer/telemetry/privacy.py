@@ -13,6 +13,17 @@ def without_addresses(text: str) -> str:
     return re.sub(r"(?<![^\s<(\[])[^\s<(\[@]+@", "…@", text)
 
 
+def without_quotes(reply: str, message: str) -> str:
+    """The reply's codes, and its plain words unless the message has them too."""
+    codes, message = codes_of(reply) or "", message.lower()
+
+    def kept(word: str) -> str:
+        bare = word.strip(".,:;!?()'\"").lower()
+        return word if bare.isalpha() and bare not in message else "…"
+
+    return re.sub("…( …)+", "…", " ".join([codes, *map(kept, reply[len(codes) :].split())]).strip())
+
+
 def codes_of(reply: str) -> str | None:
     """ "550 5.1.1" from a reply, whose text may quote a recipient or a subject."""
     found = re.match(r"\d{3}(?: [245]\.\d{1,3}\.\d{1,3}\b)?", reply)

@@ -8,17 +8,18 @@ from aiohttp import web
 
 from mailer.errors import BadSetting
 from mailer.telemetry.metrics import Metrics, Reading
-from mailer.worker.courier import Courier
+from mailer.telemetry.privacy import codes_of, domain_of
 from mailer.worker.outage import Outage
-from mailer.worker.watch import Watch
+from mailer.worker.relay.status import RelayStatus
+from mailer.worker.upkeep.reminders import Reminders
 
 
 class Endpoints:
     def __init__(
         self,
         metrics: Metrics,
-        watch: Watch,
-        couriers: list[Courier],
+        reminders: Reminders,
+        relays: list[RelayStatus],
         loops: list[Outage],
         started: asyncio.Event,
         stop: asyncio.Event,
@@ -26,8 +27,8 @@ class Endpoints:
     ) -> None:
         """`patience` is the longest that a healthy loop can take to come round, in seconds."""
         self._metrics = metrics
-        self._watch = watch
-        self._couriers = couriers
+        self._reminders = reminders
+        self._relays = relays
         self._loops = loops
         self._started = started
         self._stop = stop
@@ -72,7 +73,19 @@ class Endpoints:
         return all(loop.since is None for loop in self._loops)
 
     def _own_readings(self) -> list[Reading]:
-        couriers: dict[tuple[str, ...], Courier] = {(courier.name,): courier for courier in self._couriers}
+        relays: dict[tuple[str, ...], RelayStatus] = {(relay.name,): relay for relay in self._relays}
+        troubles: Counter[tuple[str, ...]] = Counter(
+            (
+                h.relay,
+                h.state,
+                domain_of(h.sender) if h.sender else "",
+                h.domain or "",
+                h.cause,
+                codes_of(h.reply) or "",
+            )
+            for relay in self._relays
+            for h in relay.holdups()
+        )
         relay = ("relay",)
         return [
             Reading(
@@ -84,23 +97,31 @@ class Endpoints:
                 (),
                 {(): not self._started.is_set()},
             ),
-            Reading("connections", "Open SMTP connections.", relay, {k: c.live for k, c in couriers.items()}),
+            Reading(
+                "connections", "Open SMTP connections.", relay, {k: r.connections for k, r in relays.items()}
+            ),
             Reading(
                 "relay_held",
                 "Whether the relay takes no mail.",
                 relay,
-                {k: c.standing.is_held for k, c in couriers.items()},
+                {k: r.is_held for k, r in relays.items()},
             ),
             Reading(
                 "senders_held",
                 "Senders that the relay refuses.",
                 relay,
-                {k: sum(hold.sender is not None for hold in c.standing.holds()) for k, c in couriers.items()},
+                {k: r.senders_held for k, r in relays.items()},
+            ),
+            Reading(
+                "troubles",
+                "Relays, senders and recipient domains whose mail is slowed or held.",
+                ("relay", "state", "sender_domain", "domain", "cause", "code"),
+                troubles,
             ),
         ]
 
     def _shared_readings(self) -> list[Reading]:
-        if not (state := self._watch.latest):
+        if not (state := self._reminders.latest):
             return []
         messages: Counter[tuple[str, ...]] = Counter()
         for queue in state.queues:

@@ -1,12 +1,12 @@
-"""Waiting for `mailer migrate`, in a worker that was started before it."""
+"""What a worker needs before it claims: a schema that serves it, and its database connections."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 import structlog
 
-from mailer.errors import SchemaTooOld
+from mailer.errors import MailerError, SchemaTooOld
 from mailer.store import schema
 from mailer.store.database import Database, DatabaseError
 from mailer.worker.tasks import wait_for
@@ -38,3 +38,14 @@ async def wait_for_schema(
         if monotonic() - began >= patience:
             on_overdue(problem)
         await wait_for(stop, _ASK_EVERY)
+
+
+async def take_connections(databases: Sequence[Database]) -> None:
+    """With fewer, it could claim mail and never send it."""
+    for count, database in enumerate(databases):
+        try:
+            await database.fetch("SELECT")
+        except DatabaseError as error:
+            raise MailerError(
+                f"a worker needs {len(databases)} database connections, and got only {count}: {error.problem}"
+            ) from None

@@ -38,3 +38,16 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+async def until_any(*events: asyncio.Event, timeout: float | None = None) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()
+
+
+async def until_done(work: asyncio.Future[Any], *events: asyncio.Event, timeout: float | None = None) -> None:
+    done = asyncio.Event()
+    work.add_done_callback(lambda _: done.set())
+    await until_any(done, *events, timeout=timeout)

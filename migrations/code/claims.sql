@@ -6,22 +6,6 @@ RETURN encode(set_bit(set_bit(overlay(uuid_send(gen_random_uuid())
     PLACING substring(int8send((date_part('epoch', clock_timestamp()) * 1000)::bigint) FROM 3) FROM 1 FOR 6),
     52, 1), 53, 1), 'hex')::uuid;
 
--- Moves the held senders' mail in a stretch of a line to their own lanes. The stretch begins with the message
--- `first`, which the caller has locked, so that others' locks cannot keep it from making headway.
-CREATE FUNCTION mailer.move_aside(first bigint, held text[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    f mailer.pending;
-    places tid[];
-BEGIN
-    SELECT * INTO f FROM mailer.pending WHERE id = first;
-    places := ARRAY(SELECT ctid FROM (
-        SELECT ctid, sender FROM mailer.pending
-        WHERE token IS NULL AND queue = f.queue AND lane = '' AND priority = f.priority AND (due_at, id) >= (f.due_at, f.id)
-        ORDER BY due_at, id LIMIT 10000) stretch WHERE sender = ANY(held));
-    UPDATE mailer.pending SET lane = sender WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM mailer.pending WHERE ctid = ANY(places) AND sender = ANY(held) FOR UPDATE SKIP LOCKED));
-END $$;
-
 CREATE TYPE mailer.line AS (queue text, lane text, priority smallint);
 
 CREATE TYPE mailer.claim_request AS (
@@ -31,7 +15,8 @@ CREATE TYPE mailer.claim_request AS (
     lines          mailer.line[],  -- to take from, in this order, with each queue's lines together
     most           integer,        -- messages in all
     most_per_queue integer,
-    held_senders   text[],         -- their mail is moved aside
+    stopped        jsonb,          -- its keys are lanes: mail that belongs in one of them is set aside
+    newest_first   boolean,        -- take from the back of each line
     unrefused_only boolean,        -- leave out mail that a relay has turned away
     small_only     boolean,        -- leave out mail above `inline_size`
     inline_size    integer,        -- a message of up to this many bytes comes with its content
@@ -42,8 +27,9 @@ CREATE TYPE mailer.claim_request AS (
 --   leased      `message` in `queue` is the worker's to send; `batch_size` recipients may go, or all if that is NULL
 --   expired     `message` in `queue` had passed its `expires_at`
 --   suppressed  `message` in `queue` lost recipients to a suppression
+--   set_aside   mail in `queue` was moved to `lane`
 --   wait        nothing more can be had for `seconds`: from `queue`, or for this relay at all if `queue` is NULL
-CREATE TYPE mailer.claim_step AS (kind text, message bigint, queue text, batch_size integer, seconds float8);
+CREATE TYPE mailer.claim_step AS (kind text, message bigint, queue text, batch_size integer, seconds float8, lane text);
 
 -- What a worker needs to know of a message that it has leased, besides its content.
 CREATE TYPE mailer.lease AS (
@@ -55,7 +41,10 @@ CREATE TYPE mailer.lease AS (
     failing_for float8,
     waits       integer,
     reconnects  integer,
-    slots       integer[]   -- its queued recipients, the least tried first
+    mishaps     integer,
+    spared_for  text,
+    slots       integer[],  -- its queued recipients, the least tried first
+    domains     text[]      -- the domain of each
 );
 
 -- `migrate` locks `schema_version` while it replaces code. A worker that it leaves too old gets no more mail.
@@ -78,7 +67,9 @@ DECLARE
     room integer := r.most;
     room_in_queue integer;
     bytes_left integer := r.most_bytes;
-    first_held bigint;
+    aside record;
+    first_due timestamptz := '-infinity';
+    first_id bigint := 0;
     p record;
     permit record;
 BEGIN
@@ -95,43 +86,45 @@ BEGIN
             END IF;
         END IF;
         CONTINUE WHEN room_in_queue = 0;
-        first_held := NULL;
+        IF r.stopped <> '{}' THEN
+            aside := mailer.set_aside(line, r, room_in_queue);
+            RETURN QUERY SELECT 'set_aside', NULL::bigint, line.queue, NULL::integer, NULL::float8, unnest(aside.lanes);
+            CONTINUE WHEN NOT aside.is_clear;
+        END IF;
+        IF r.newest_first THEN
+            SELECT due_at, id INTO first_due, first_id FROM mailer.front_of(line, r, room_in_queue) ORDER BY 1, 2 LIMIT 1;
+        END IF;
         FOR p IN
-            SELECT id, size, sender, expires_at, batch_size FROM mailer.pending
+            SELECT id, size, expires_at, batch_size FROM mailer.pending
             WHERE token IS NULL AND queue = line.queue AND lane = line.lane AND priority = line.priority AND due_at <= now()
                 AND (waits = 0 OR NOT r.unrefused_only) AND (size <= r.inline_size OR NOT r.small_only)
+                AND (due_at, id) >= (first_due, first_id)
             ORDER BY due_at, id LIMIT room_in_queue FOR UPDATE SKIP LOCKED
         LOOP
             IF p.expires_at <= now() THEN
                 PERFORM mailer.expire_one(p.id, line.queue);
-                RETURN NEXT ('expired', p.id, line.queue, NULL, NULL)::mailer.claim_step;
-                CONTINUE;
-            ELSIF line.lane = '' AND p.sender = ANY(r.held_senders) THEN
-                first_held := coalesce(first_held, p.id);
+                RETURN NEXT ('expired', p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE;
             ELSIF suppressing AND mailer.cancel_suppressed(p.id, line.queue) THEN
-                RETURN NEXT ('suppressed', p.id, line.queue, NULL, NULL)::mailer.claim_step;
+                RETURN NEXT ('suppressed', p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE WHEN NOT EXISTS (SELECT FROM mailer.pending WHERE id = p.id);
             END IF;
             IF cardinality(rates) > 0 THEN
                 permit := mailer.take_permit(rates, p.id, p.batch_size);
                 IF permit.wait > 0 THEN
-                    RETURN NEXT ('wait', NULL, permit.stopped_queue, NULL, permit.wait)::mailer.claim_step;
+                    RETURN NEXT ('wait', NULL, permit.stopped_queue, NULL, permit.wait, NULL)::mailer.claim_step;
                     room_in_queue := 0;
                     room := CASE WHEN permit.stopped_queue IS NULL THEN 0 ELSE room END;
                     EXIT;
                 END IF;
                 p.batch_size := permit.part;
             END IF;
-            RETURN NEXT ('leased', p.id, line.queue, p.batch_size, NULL)::mailer.claim_step;
+            RETURN NEXT ('leased', p.id, line.queue, p.batch_size, NULL, NULL)::mailer.claim_step;
             room := room - 1;
             room_in_queue := room_in_queue - 1;
             bytes_left := bytes_left - least(p.size, r.inline_size);
             EXIT WHEN bytes_left <= 0;
         END LOOP;
-        IF first_held IS NOT NULL THEN
-            PERFORM mailer.move_aside(first_held, r.held_senders);
-        END IF;
     END LOOP;
 END $$;
 
@@ -149,7 +142,7 @@ DECLARE
     to_lease mailer.claim_step[] := '{}';
 BEGIN
     IF NOT mailer.may_claim(r.version) THEN
-        step := ('wait', NULL, NULL, NULL, 0.1);  -- about as long as replacing the code takes
+        step := ('wait', NULL, NULL, NULL, 0.1, NULL);  -- about as long as replacing the code takes
         RETURN NEXT;
         RETURN;
     END IF;
@@ -170,8 +163,11 @@ BEGIN
     SELECT to_lease[array_position(ids, p.id)],
         (p.token, p.sender, p.size, (SELECT o.if_unsure = 'resend' FROM mailer.outbox o WHERE o.id = p.id),
             p.failures, coalesce(date_part('epoch', now() - p.failing_since), 0), p.waits, p.reconnects,
-            ARRAY(SELECT t.slot FROM mailer.recipient t WHERE t.outbox_id = p.id AND t.status = 'queued' ORDER BY t.tries, t.slot)
-        )::mailer.lease,
+            p.mishaps, p.spared_for, coalesce(queued.slots, '{}'), coalesce(queued.domains, '{}'))::mailer.lease,
         (SELECT c FROM mailer.content c WHERE c.id = p.id AND p.size <= r.inline_size)
-    FROM leased p ORDER BY p.priority DESC, p.due_at, p.id;
+    FROM leased p, LATERAL (
+        SELECT array_agg(t.slot) AS slots, array_agg(mailer.domain_of(t.address)) AS domains FROM (
+            SELECT slot, address FROM mailer.recipient WHERE outbox_id = p.id AND status = 'queued' ORDER BY tries, slot) t
+    ) queued
+    ORDER BY p.priority DESC, p.due_at, p.id;
 END $$;

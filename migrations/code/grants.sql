@@ -9,8 +9,8 @@ SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, c.oid::regclass::
 WHERE relnamespace = 'mailer'::regnamespace AND relkind IN ('r', 'v', 'S') AND (
     relname IN (SELECT name FROM mailer.installed_code) OR relname IN (
         'access', 'action', 'alert', 'attempt', 'census', 'connection_share', 'event', 'installed_code', 'migration',
-        'outbox', 'outbox_id_seq', 'pace', 'pause', 'pending', 'recipient', 'schema_version', 'setting', 'summary',
-        'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
+        'outbox', 'outbox_id_seq', 'pace', 'pause', 'pending', 'recipient', 'resumes', 'schema_version', 'setting',
+        'summary', 'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
 
 -- Makes a role's privileges what `mailer.access` says.
 CREATE FUNCTION mailer.apply_access(who name) RETURNS void LANGUAGE plpgsql SET client_min_messages = warning AS $$

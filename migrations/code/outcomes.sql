@@ -18,7 +18,9 @@ CREATE TYPE mailer.outcome AS (
     waits      integer,
     reconnects integer,
     batch_size integer,
-    own_lane   boolean
+    mishaps    integer,
+    spared_for text,
+    lane       text        -- where it waits for its next try
 );
 
 CREATE FUNCTION mailer.outcome_of(fields jsonb) RETURNS mailer.outcome LANGUAGE sql STABLE
@@ -57,7 +59,8 @@ BEGIN
             failures = failures + (o.failed IS TRUE)::integer,
             failing_since = coalesce(failing_since, CASE WHEN o.failing THEN now() END),
             waits = coalesce(o.waits, waits), reconnects = coalesce(o.reconnects, reconnects),
-            batch_size = coalesce(o.batch_size, batch_size), lane = CASE WHEN o.own_lane THEN sender ELSE lane END
+            batch_size = coalesce(o.batch_size, batch_size), mishaps = coalesce(o.mishaps, 0),
+            spared_for = coalesce(o.spared_for, spared_for), lane = coalesce(o.lane, '')
         WHERE id = p.id;
     ELSE
         DELETE FROM mailer.pending WHERE id = p.id;

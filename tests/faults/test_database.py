@@ -1,10 +1,12 @@
 """PostgreSQL, or the way to it, fails under a running worker."""
 
 import asyncio
+import contextlib
 
 import pytest
 
 from mailer.demo.postgres import Postgres
+from mailer.store import database as store
 from mailer.store.migrations import migrate
 from tests.support.database import Database
 from tests.support.ledger import addresses, once_each
@@ -12,10 +14,6 @@ from tests.support.relay import STALL
 from tests.support.waiting import eventually
 
 LEASE = 1.5
-LISTENERS = """
-    SELECT pid FROM pg_stat_activity
-    WHERE datname = current_database() AND pid <> pg_backend_pid() AND query ILIKE '%listen%'
-"""
 
 
 @pytest.fixture(scope="module")
@@ -133,14 +131,19 @@ async def test_a_link_that_goes_silent_is_replaced(db, link, relay, workers):
     assert relay.copies == once_each(["ann@example.com", "bob@example.com"])
 
 
-async def test_mail_goes_without_the_listener_and_listening_comes_back(db, relay, workers):
-    workers.start(relay)
-    listener = await eventually(lambda: db.fetchval(LISTENERS))
+async def test_listening_comes_back_with_the_connection(db):
+    heard = asyncio.Event()
+    with contextlib.closing(store.Database(db.url, size=1, listen=("mailer", heard.set))) as database:
+        await db.execute(
+            "SELECT pg_terminate_backend($1, 5000)", await database.value("SELECT pg_backend_pid()")
+        )
+        await eventually(heard.is_set)  # A NOTIFY may have been missed.
 
-    await db.execute("SELECT pg_terminate_backend($1, 5000)", listener)
+        await database.fetch("SELECT")
+        heard.clear()
+        await db.enqueue()
 
-    await db.wait_for(await db.enqueue(), "sent")
-    assert await eventually(lambda: db.fetchval(LISTENERS)) != listener
+        await eventually(heard.is_set)
 
 
 async def test_no_transaction_is_open_while_the_relay_is_slow(db, relay, workers):

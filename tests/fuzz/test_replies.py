@@ -84,4 +84,3 @@ def test_any_refusal_gets_a_meaning_that_fits_its_stage(stage, code, text):
 
     assert code >= 500 or meaning is not Meaning.FATAL
     assert stage not in OPENING or meaning in (Meaning.HOLD, Meaning.THROTTLE)
-    assert stage is not Stage.IDLE or meaning is Meaning.SPENT

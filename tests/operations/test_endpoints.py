@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import signal
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +12,7 @@ from mailer.telemetry.alerts import Alerts
 from mailer.telemetry.metrics import Metrics
 from mailer.worker.endpoints import Endpoints
 from mailer.worker.outage import Outage
-from mailer.worker.upkeep import Upkeep
+from mailer.worker.upkeep.reaper import Reaper
 from tests.support.http import Client
 from tests.support.relay import HANG_UP, STALL
 from tests.support.waiting import eventually
@@ -101,12 +100,12 @@ async def test_a_loop_is_unhealthy_when_it_stands_still_and_not_when_its_query_f
 
 async def test_upkeep_does_not_stand_still_on_a_silent_link(link):
     with contextlib.closing(Database(link.url, timeout=2)) as database:
-        shared = SimpleNamespace(alerts=Alerts(), settings=Settings(), database=database)
+        reaper = Reaper(database, None, Settings().backoff, None, asyncio.Event(), Outage("upkeep", Alerts()))
         await database.fetch("SELECT")
         link.go_silent()
 
         with pytest.raises(DatabaseError, match="no answer in time"):
-            await Upkeep(shared).once()
+            await reaper.once()
 
 
 async def test_a_port_that_is_taken_is_named(relay, workers):

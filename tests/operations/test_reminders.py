@@ -12,8 +12,8 @@ from sentry_sdk.crons import capture_checkin
 from mailer.cli import main
 from mailer.store.database import Database, DatabaseError
 from mailer.telemetry.alerts import Alerts
-from mailer.worker.herald import Herald
 from mailer.worker.outage import Outage
+from mailer.worker.upkeep.alert_sender import AlertSender
 from tests.support.sentry import Sentry
 from tests.support.waiting import eventually
 from tests.worker.test_alerts import about
@@ -133,16 +133,16 @@ async def test_mail_flows_and_the_worker_stops_while_sentry_never_answers(db, re
 async def test_a_long_database_outage_is_reported_once_without_the_database(link):
     await link.stop()
     alerts, sent = Alerts(), []
-    herald = Herald(Database(link.url), alerts, SimpleNamespace(is_on=True, send=sent.append))
+    sender = AlertSender(Database(link.url), alerts, SimpleNamespace(is_on=True, send=sent.append))
     outage = Outage("claim", alerts)
     await outage.wait(DatabaseError(ConnectionRefusedError()))
     assert alerts.take() == []
 
     outage.since -= 30
-    herald.stop()
+    sender.stop()
     for _ in range(2):
         await outage.wait(DatabaseError(ConnectionRefusedError()))
-        await herald.run()
+        await sender.run()
 
     assert [alert.key for alert in sent] == ["database"]
 

@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 def postfix(**settings):
     return Postfix(
         {
-            "smtpd_recipient_restrictions": "check_recipient_access inline:{{unknown.example=550 No}}",
+            "smtpd_recipient_restrictions": "check_recipient_access inline:{{unknown.example=550 5.1.1 No}}",
             "smtpd_error_sleep_time": "0",
             "smtpd_client_event_limit_exceptions": "",
         }

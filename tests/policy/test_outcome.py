@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from mailer.policy.backoff import Backoff
-from mailer.policy.outcome import Answer, Fate, History, decide
+from mailer.policy.outcome import Answer, Fate, Lease, decide
 from mailer.policy.replies import Meaning
 
 DAY = 86400
@@ -17,8 +17,16 @@ DENIED = Answer(Meaning.ACCOUNT, "554", about_message=True)
 
 def outcome_of(*answers, untried=0, reached=(), **history):
     slots = list(range(1, len(answers) + untried + 1))
-    fresh = dict(resend=False, failures=0, failing_for=0, waits=0, reconnects=0, batch_size=None)  # noqa: C408
-    past = History(uuid.uuid4(), 1, slots=slots, **fresh | history)
+    fresh = dict(resend=False, failures=0, failing_for=0, waits=0, reconnects=0, mishaps=0, batch_size=None)  # noqa: C408
+    past = Lease(
+        uuid.uuid4(),
+        1,
+        slots=slots,
+        domains=["example.com"] * len(slots),
+        sender="hi@shop.example",
+        spared_for=None,
+        **fresh | history,
+    )
     return decide(past, dict(enumerate(answers, 1)), list(reached), "dot", BACKOFF)
 
 

@@ -7,11 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailer.policy.replies import Meaning, Reply, Stage, judge, user_rule
+from mailer.policy.replies import Meaning, Reply, Stage, fingerprint, judge, user_rule
 
 # (meaning, cause): the stages, then the reply.
 KINDS = {
-    ("spent", "connection closed while idle"): ["idle: 421 bye", "idle: 554 5.7.0 enough"],
     ("spent", "connection timed out"): [
         "mail rcpt data: 421 mx.test idle for too long, goodbye",
         "mail: 451 4.4.2 Session timed out",
@@ -45,6 +44,8 @@ KINDS = {
         "data: 550 Sending limit is 5 emails per second",
         "rcpt: 450 Too many recipients from 203.0.113.9",
         "rcpt: 450 4.2.1 Peak relay limit reached",
+        "mail rcpt dot: 550 Sender frequency limited",
+        "rcpt: 550 5.1.1 203.0.113.9 has sent to too many recipients this hour",
     ],
     ("too_many_recipients", "too many recipients"): [
         "rcpt data dot: 552 Too many recipients for one message",
@@ -67,10 +68,25 @@ KINDS = {
         "rcpt dot: 554 Your account has been suspended for spam",
         "dot: 554 Sending is temporarily disabled",
         "mail: 550 Account locked",
+        "dot: 550 5.2.251 Sender throttled due to continuous mailbox full errors",
+        "dot: 550 5.2.255 Sender throttled due to continuous invalid recipients errors",
     ],
     ("account", "login or TLS required"): ["mail rcpt: 550 Please authenticate", "mail: 530 5.7.0 No"],
     ("account", "relay out of storage"): ["mail dot: 452 4.3.1 Full", "mail: 452 Low on disk space"],
-    ("account", "relay misconfigured"): ["rcpt: 451 4.3.5 <a@b.test>: Recipient address rejected: Oops"],
+    ("account", "relay misconfigured"): [
+        "rcpt: 451 4.3.5 <a@b.test>: Recipient address rejected: Oops",
+        "dot: 554 Transaction failed: Configuration set 'shop' does not exist.",
+    ],
+    ("account", "this machine is refused"): [
+        "mail rcpt: 550 Access denied - Invalid HELO name",
+        "rcpt: 504 5.5.2 <web1>: Helo command rejected: need fully-qualified hostname",
+        "mail rcpt dot: 550 Your IP 203.0.113.9 is on a spam blocklist",
+    ],
+    ("fatal", "recipient refused"): [
+        "rcpt: 550 Requested action not taken: mailbox unavailable",
+        "rcpt dot: 550 5.4.1 Recipient address rejected: Access denied",
+    ],
+    ("fatal", "refused"): ["mail: 550 No such user", "mail: 550 Greylisted", "mail rcpt dot: 554 Nein"],
     ("account", "relaying denied"): [
         "rcpt: 550 5.7.1 <a@b.test>... Relaying to b.test is prohibited",
         "rcpt: 450 We do not relay",
@@ -102,6 +118,7 @@ ORDINARY = {
         "Recipient address could not be verified",
         "You are not allowed to send to this address",
         "X.7.133 Authentication required to write here",
+        "X.7.1 RESOLVER.RST.AuthRequired; authentication required",
     ],
     "message too large": ["Message size exceeds your sending limit", "Too big for the relay quota"],
     "message malformed or looping": ["Line length limit exceeded", "Hop count exceeded the relay limit"],
@@ -171,6 +188,23 @@ def test_a_reply_that_does_not_point_at_us_goes_by_its_first_digit(text):
     for stage in (Stage.RCPT, Stage.DOT):
         assert judge(stage, Reply(451, text)).meaning is Meaning.RETRY
         assert judge(stage, Reply(550, text)).meaning is Meaning.FATAL
+
+
+@pytest.mark.parametrize("said", ['Rejected: "Slow  down"', "Bad Subject: slow down", "No (slow down)"])
+def test_a_quoted_subject_does_not_change_the_verdict(said):
+    assert judge(Stage.DOT, Reply(554, said)).meaning is Meaning.THROTTLE
+    assert judge(Stage.DOT, Reply(554, said), subject="Slow down\n").meaning is Meaning.FATAL
+
+
+def test_a_subject_does_not_hide_the_relays_own_words():
+    assert judge(Stage.DOT, Reply(554, "Please slow down"), subject="slow down").meaning is Meaning.THROTTLE
+
+
+def test_replies_that_differ_only_in_addresses_and_ids_are_the_same():
+    first = fingerprint(Reply(550, "5.7.9 <ann@a.test> Verboten, mx1.a.test id=4XkQ2 [aBcDe] 'Hi'"), "Hi")
+    second = fingerprint(Reply(550, "5.7.9 <bob@b.test> Verboten, mx2.a.test id=9f3c1 [xYzzY] 'Yo'"), "Yo")
+    assert first == second == "550 5.7.9 Verboten id"
+    assert fingerprint(Reply(550, "5.7.9 Unbekannt")) != first
 
 
 def test_a_vague_421_at_the_dot_spends_an_attempt():

@@ -1,5 +1,7 @@
 """Large backlogs, and what must be true once they have gone."""
 
+import json
+
 from tests.support.ledger import addresses, once_each
 from tests.support.waiting import eventually
 
@@ -11,18 +13,31 @@ NOT_ALLOWED = "553 5.7.1 Sender address rejected: not owned by user"
 TOO_FAST = "454 4.7.0 Throttling failure: Maximum sending rate exceeded"
 
 
-async def fill(db, count, *, name="user", senders=1):
+async def fill(db, count, *, name="user", senders=1, domain="example.com"):
     """One message to each of `addresses(count, name)`, from NAME0@shop.example and so on, in turn."""
     await db.execute(
         """INSERT INTO mailer.outbox (from_addr, to_addrs, subject, text_body)
-           SELECT $2 || n % $3 || '@shop.example', ARRAY[$2 || n || '@example.com'], 'Hi', 'Hello!'
+           SELECT $2 || n % $3 || '@shop.example', ARRAY[$2 || n || '@' || $4], 'Hi', 'Hello!'
            FROM generate_series(0, $1 - 1) n""",
-        *(count, name, senders),
+        *(count, name, senders, domain),
     )
 
 
 def sent_by(name):
     return lambda session: session.transactions[-1].sender.startswith(name)
+
+
+def sent_to(domain):
+    """For RCPT and the stages after it."""
+    return lambda session: session.transactions[-1].offered[-1].endswith(f"@{domain}")
+
+
+def events(worker, name):
+    return [line for line in worker.logs if line["event"] == name]
+
+
+async def holdups(workers):
+    return json.loads((await workers.command("status", "--json")).stdout)["holds"]
 
 
 async def assert_all_go_at_no_cost(db, relay, count):

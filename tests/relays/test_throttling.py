@@ -18,7 +18,7 @@ async def test_drain_waits_out_throttling(db, any_relay, workers, stage):
     throttle = any_relay.on(stage, TOO_FAST, times=3, when=lambda _: len(any_relay.kept) >= 7)
     await fill(db, 10)
 
-    await workers.drain(any_relay, retry_min_seconds=0.3, retry_max_seconds=0.3, **UNFORGIVING)
+    await workers.drain(any_relay, connections=2, retry_min_seconds=0.3, retry_max_seconds=0.3, **UNFORGIVING)
 
     assert throttle.hits == 3
     await assert_all_go_at_no_cost(db, any_relay, 10)

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from mailer.policy.turns import Line, Turns
+from mailer.policy.lines import Line, QueueOrder
 from tests.support.relay import STALL
 from tests.support.waiting import eventually
 
@@ -42,10 +42,10 @@ async def test_more_queues_than_a_claim_holds_take_turns(db, relay, workers):
 
 
 def test_queues_that_keep_emptying_do_not_shut_out_a_backlog():
-    turns, served = Turns(), []
+    turns, served = QueueOrder(), []
     for _ in range(9):
         waiting = [queue for queue in ("a", "b") if queue not in served[-1:]] + ["backlog"]
-        lines, _ = turns.order([Line(queue, "", 0, 1, 0) for queue in waiting], 1)
+        lines, _ = turns.arrange([Line(queue, "", 0, 0) for queue in waiting], 1)
         served.append(lines[0].queue)
         turns.served(served[-1:])
     assert Counter(served) == {"a": 3, "b": 3, "backlog": 3}

@@ -63,6 +63,6 @@ async def test_every_message_arrives_once(db, workers, backup, tmp_path):
 
     assert microsoft.copies == once_each(addresses(20, "resets") + addresses(20, "invoices"))
     assert Counter(ses.copies) + Counter(backup.copies) == once_each(addresses(600, "newsletter"))
-    assert 300 <= len(ses.kept) <= 310
+    assert 300 <= len(ses.kept) <= 300 + 2 * ses.peak_connections
     assert microsoft.peak_connections <= 3
     assert microsoft.violations == ses.violations == []

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import msgspec
 
-from mailer.policy.turns import Line
+from mailer.policy.lines import Line
 from mailer.store.claims import Request
 from mailer.store.migrations import migrate
 from tests.support.waiting import eventually
@@ -37,7 +37,7 @@ async def enqueue(connection, **columns):
 
 def claim_request(most, **fields):
     """For `mailer.claim`, from the default queue."""
-    line = Line("default", "", priority=0, head=0, due_in=0)
+    line = Line("default", "", priority=0, due_in=0)
     request = Request(
         relay="default", lease_seconds=30, lines=[line], most=most, most_per_queue=most, **fields
     )

@@ -71,7 +71,7 @@ def incompatible(directory):
     release = compatible(directory)
     for files in ("migrations/code/*.sql", "mailer/store/*.py"):
         release.edit(files, r"mailer\.exchange\b", "mailer.group_commit")
-    release.edit("migrations/code/*.sql", r"own_lane   boolean", "own_lane boolean, spare text")
+    release.edit("migrations/code/*.sql", r"spared_for text,\n", "spared_for text, spare text,\n")
     release.edit(
         "migrations/code/*.sql", r"metadata jsonb = NULL", "metadata jsonb = NULL, spare text = NULL"
     )

@@ -1,10 +1,7 @@
-import asyncio
-import contextlib
 import signal
 
 import pytest
 
-from mailer.store.database import Database, DatabaseError
 from tests.support.ledger import addresses, once_each
 from tests.support.relay import STALL
 from tests.support.waiting import eventually
@@ -72,24 +69,3 @@ async def test_stopping_a_busy_worker_parks_nothing(db, any_relay, workers):
     await workers.drain(any_relay)
     assert any_relay.copies == once_each(addresses(300))
     assert await db.fetchval("SELECT max(attempts) FROM mailer.messages") == 1
-
-
-@pytest.mark.parametrize("turns", range(4))
-async def test_listening_can_be_stopped_just_as_its_link_ends(db, turns):
-    """A stop that is taken for a lost link would be retried, and the worker would never exit."""
-    with contextlib.closing(Database(db.url, size=1)) as database:
-        async with database.connection() as connection:
-            pass
-        heard = asyncio.Event()
-        listening = asyncio.create_task(database.listen("mailer", heard.set, check_every=60))
-        await heard.wait()
-
-        connection.terminate()
-        for _ in range(turns):
-            await asyncio.sleep(0)
-
-        if listening.cancel():
-            with pytest.raises(asyncio.CancelledError):
-                await listening
-        else:
-            assert isinstance(listening.exception(), DatabaseError)

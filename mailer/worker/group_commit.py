@@ -12,7 +12,7 @@ from uuid import UUID
 
 import structlog
 
-from mailer.policy.outcome import History, Outcome
+from mailer.policy.outcome import Lease, Outcome
 from mailer.policy.stagger import Stagger
 from mailer.store import outcomes
 from mailer.store.database import Database, DatabaseError
@@ -32,17 +32,15 @@ class _Write(NamedTuple):
     asked_at: float = 0.0
 
 
-class Ledger:
+class GroupCommit:
     def __init__(
         self, database: Database, lease: float, outage: Outage, on_change: Callable[[], None]
     ) -> None:
         self._database = database
-        self._lease = lease
+        self.lease_seconds = lease
         self.outage = outage
         self._on_change = on_change
-        self._leases: dict[
-            UUID, float
-        ] = {}  # Each token that is held, and when its lease ends at the earliest.
+        self._leases: dict[UUID, float] = {}  # By token: when it ends at the earliest.
         self._marks: dict[UUID, asyncio.Future[bool]] = {}
         self._writes: deque[_Write] = deque()
         self._renewals: list[UUID] = []
@@ -54,18 +52,18 @@ class Ledger:
     def __len__(self) -> int:
         return len(self._leases)
 
-    def hold(self, token: UUID, asked_at: float) -> None:
-        self._leases[token] = asked_at + self._lease
+    def keep(self, token: UUID, asked_at: float) -> None:
+        self._leases[token] = asked_at + self.lease_seconds
         self.empty.clear()
 
-    def holds(self, token: UUID) -> bool:
+    def is_leased(self, token: UUID) -> bool:
         return monotonic() < self._leases[token]
 
     def record(self, outcome: Outcome) -> None:
         """It stays in memory, and its lease is renewed, until it is written."""
         self._push(_Write(outcome))
 
-    def give_back(self, claim: History) -> None:
+    def give_back(self, claim: Lease) -> None:
         self.record(Outcome(claim.id, claim.token))
 
     async def mark(self, if_unanswered: Outcome) -> bool:
@@ -78,14 +76,14 @@ class Ledger:
         finally:
             del self._marks[if_unanswered.token]
 
-    async def keep_leases(self) -> None:
+    async def renew_leases(self) -> None:
         while True:
-            await asyncio.sleep(self._lease / 6)
-            soon = monotonic() + self._lease * 2 / 3
+            await asyncio.sleep(self.lease_seconds / 6)
+            soon = monotonic() + self.lease_seconds * 2 / 3
             self._renewals = [token for token, ends in self._leases.items() if 0 < ends < soon]
             self._work.set()
             for token, confirmed in self._marks.items():
-                if not self.holds(token) and not confirmed.done():
+                if not self.is_leased(token) and not confirmed.done():
                     confirmed.set_result(False)
 
     async def write(self) -> None:
@@ -132,13 +130,13 @@ class Ledger:
         self._renewals = []
         marks = [write.outcome for write in batch if write.confirmed]
         began = monotonic()
-        lease_ends = began + self._lease
+        lease_ends = began + self.lease_seconds
         busy, lost = await outcomes.exchange(
             self._database,
             [write.outcome for write in batch if not write.confirmed],
             marks,
             renewals,
-            self._lease,
+            self.lease_seconds,
         )
         self._stagger.committed(len(marks), began, monotonic())
         for token in renewals:

@@ -15,7 +15,7 @@ _GATHER_SECONDS = 1.0
 _COLLECT_EVERY = 30.0  # Sums whose quiet time is over, whoever counted them.
 
 
-class Herald:
+class AlertSender:
     def __init__(self, database: Database, alerts: Alerts, sentry: Sentry) -> None:
         self._database = database
         self._alerts = alerts

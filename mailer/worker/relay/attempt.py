@@ -1,15 +1,17 @@
 """One try at one message: from its row to a transaction, and from the replies to an outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import monotonic
 
 from mailer.message import BadAddress, BadMessage, compose, parse_address
 from mailer.policy.backoff import Backoff
 from mailer.policy.outcome import Answer, Fate, Outcome, decide
-from mailer.policy.replies import Meaning, Reply, Rule, Stage, judge
+from mailer.policy.replies import Meaning, Reply, Rule, Stage, fingerprint, judge
+from mailer.policy.reply_rules import UNKNOWN
 from mailer.smtp.conversation import Offers, Transaction
-from mailer.smtp.wire import CLOSED, UNASKED, Ended, storable
-from mailer.store.claims import Claim, Mail
+from mailer.smtp.wire import CLOSED, DROPPED, UNASKED, Ended, storable
+from mailer.store.claims import Claim, Mail, mail_of
+from mailer.telemetry.privacy import codes_of, without_addresses, without_quotes
 
 _NO_FINAL_REPLY = "no final reply"
 WORKER_LOST = Answer(
@@ -24,14 +26,43 @@ class Attempt:
         self.transaction: Transaction | None = None
         self.on_new_connection = False
         self.mark_requested = False
+        self._subject: str | None = None
         self._rules = rules
         self._backoff = backoff
         self._slots: list[list[int]] = []  # For each RCPT, the recipients that it serves.
         self._unsendable: dict[int, Answer] = {}
 
+    @property
+    def dot_left(self) -> bool:
+        return bool(self.transaction and self.transaction.dot_left)
+
+    @property
+    def awaited_domain(self) -> str:
+        """The domain that the relay is busy with, or "" if it may be any of several."""
+        assert self.transaction
+        slots = self._slots
+        if self.transaction.stage is Stage.RCPT:
+            slots = slots[len(self.transaction.rcpt_replies) :][:1]
+        domain_of = dict(zip(self.claim.slots, self.claim.domains, strict=True))
+        domains = {domain_of[each[0]] for each in slots}
+        return domains.pop() if len(domains) == 1 else ""
+
+    def fit_for_logs(self, reply: str) -> str | None:
+        """A relay that has seen the message may quote any of it."""
+        if not self.transaction or self.transaction.stage not in (Stage.BODY, Stage.DOT):
+            return without_addresses(reply)
+        if not (row := self.claim.row) or row["raw"]:
+            return codes_of(reply)
+        content = mail_of(row).content
+        names = [file.filename for file in content.attachments]
+        texts = [content.subject, content.from_addr, content.reply_to, *content.to_addrs, *content.cc_addrs]
+        bodies = [row[name].decode(errors="replace") for name in ("text_body", "html_body") if row[name]]
+        return without_quotes(reply, " ".join(filter(None, [*texts, *names, *bodies, str(content.headers)])))
+
     def prepare(self, mail: Mail, offers: Offers, provider: str | None) -> None:
         """Sets `transaction`, unless there is nothing that this relay could be given."""
         content = mail.content
+        self._subject = content.subject
         if not (content.text_body or content.html_body or content.attachments or content.raw):
             return self.fail("its content was erased by retention", "content erased")
         recipients = self._recipients(mail, offers)
@@ -70,12 +101,15 @@ class Attempt:
             else:
                 # Two spellings of one address share one RCPT, and so one copy and one fate.
                 by_address.setdefault(address.lower(), (address, []))[1].append(slot)
-        batch = list(by_address.values())[: self.claim.batch_size]
+        batch = list(by_address.values())
+        if stopped := self.claim.stopped_slots:  # They are left for a later attempt.
+            batch = [(address, slots) for address, slots in batch if not stopped.issuperset(slots)]
+        batch = batch[: self.claim.batch_size]
         self._slots = [slots for _, slots in batch]
         return [address for address, _ in batch]
 
-    def fail(self, reason: str, cause: str) -> None:
-        answer = Answer(Meaning.FATAL, storable(reason), cause)
+    def fail(self, reason: str, cause: str, kind: Fate | Meaning = Meaning.FATAL) -> None:
+        answer = Answer(kind, storable(reason), cause)
         self._unsendable = dict.fromkeys(self.claim.slots, answer) | self._unsendable
 
     def final_answer(self) -> Answer | None:
@@ -90,6 +124,10 @@ class Attempt:
         stage = self.transaction.stage
         if self.transaction.dot_left:
             return Answer(Fate.IN_DOUBT, f"{ended.cause} while waiting for the final reply", _NO_FINAL_REPLY)
+        if ended.cause == DROPPED:
+            return Answer(
+                Fate.DROPPED, f"no reply at {stage.upper()}, and other mail was waiting", "no reply"
+            )
         if ended.last_words and ended.last_words.code >= 400:
             answer = self._answer(stage, ended.last_words)
             # Only a message that the relay has begun to read can be at fault.
@@ -97,22 +135,25 @@ class Attempt:
                 return answer
         stale = not self.on_new_connection and stage is Stage.MAIL and ended.cause in (CLOSED, UNASKED)
         reply = f"{ended.cause} at {stage.upper()}" + (f": {ended.last_words}" if ended.last_words else "")
-        return Answer(Meaning.SPENT if stale else Meaning.RETRY, reply, ended.cause)
+        return Answer(Meaning.SPENT if stale else Meaning.RETRY, reply, ended.cause, stage=stage)
 
     def answers(self, rest: Answer | None) -> dict[int, Answer]:
         """A recipient that was refused keeps its own reply. `rest` is for the others."""
         answers = dict(self._unsendable)
         if self.transaction:
             replies = self.transaction.rcpt_replies
+            some_taken = any(reply.code < 400 for reply in replies)
             for index, slots in enumerate(self._slots):
                 refused = index < len(replies) and replies[index].code >= 400
                 answer = self._answer(Stage.RCPT, replies[index]) if refused else rest
                 assert answer
+                if refused and some_taken:  # Whatever the words, it is this recipient's own refusal.
+                    answer = answer._replace(fingerprint=None)
                 for slot in slots:
                     answers[slot] = answer
         return answers
 
-    def outcome(self, answers: dict[int, Answer], *, after_dot: bool) -> Outcome:
+    def outcome(self, answers: Mapping[int, Answer], *, after_dot: bool) -> Outcome:
         stage, reached = self.transaction.stage.value if self.transaction else "compose", []
         if self.transaction and after_dot:
             stage = Stage.DOT.value
@@ -123,8 +164,9 @@ class Attempt:
     def _answer(self, stage: Stage, reply: Reply) -> Answer:
         if reply.code < 400:
             return Answer(Fate.ACCEPTED, str(reply))
-        verdict = judge(stage, reply, self._rules)
-        return Answer(verdict.meaning, str(reply), verdict.cause, verdict.about_message)
+        verdict = judge(stage, reply, self._rules, self._subject)
+        unknown = fingerprint(reply, self._subject) if verdict is UNKNOWN else None
+        return Answer(verdict.meaning, str(reply), verdict.cause, verdict.about_message, stage, unknown)
 
 
 def _wire_form(typed: str, offers: Offers) -> str:

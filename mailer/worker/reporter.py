@@ -1,11 +1,13 @@
-"""What the worker tells logs and alerts. A relay's words about a message stay in the database."""
+"""What the worker tells logs and alerts. A relay's words about one message stay in the database."""
 
 from typing import TYPE_CHECKING
 
 import structlog
 
-from mailer.policy.health import EVERYONE
-from mailer.policy.outcome import Answer, Outcome
+from mailer.policy.outcome import Outcome
+from mailer.policy.replies import Stage
+from mailer.policy.trouble import State
+from mailer.policy.troubles import Change
 from mailer.store.claims import Claim
 from mailer.store.database import DatabaseError
 from mailer.store.outcomes import Reaped
@@ -18,11 +20,8 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-# A sender with too little mail to be held is reported once a message has been refused this often.
-_REFUSALS_BEFORE_ALERT = 4
 
-
-class Reports:
+class Reporter:
     def __init__(self, alerts: Alerts) -> None:
         self._alerts = alerts
         self.metrics: Metrics | None = None
@@ -75,29 +74,38 @@ class Reports:
     def not_connected(self, relay: str, cause: str, detail: str) -> None:
         log.warning("connection_failed", relay=relay, cause=cause, detail=without_addresses(detail))
 
-    def relay_held(self, relay: str, cause: str, detail: str) -> None:
-        log.error("relay_held", relay=relay, cause=cause)
+    def relay_down(self, relay: str, cause: str, detail: str) -> None:
+        log.error("relay_held", relay=relay, cause=cause, reply=without_addresses(detail))
         self._alerts.held(relay, cause, detail=without_addresses(detail))
 
-    def sender_held(self, relay: str, sender: str, refusal: Answer) -> None:
-        domain = None if sender == EVERYONE else domain_of(sender)
-        log.error(
-            "sender_held" if domain else "relay_held", relay=relay, sender_domain=domain, cause=refusal.cause
-        )
-        self._alerts.held(relay, refusal.cause or "", detail=codes_of(refusal.reply), sender_domain=domain)
+    def relay_up(self, relay: str) -> None:
+        log.info("hold_lifted", relay=relay, sender_domain=None, domain=None, was=State.HELD.value)
 
-    def refused(self, relay: str, claim: Claim, refusal: Answer) -> None:
-        if claim.waits >= _REFUSALS_BEFORE_ALERT:
+    def stalled(self, relay: str, claim: Claim, stage: Stage) -> None:
+        log.warning("attempt_stalled", id=claim.id, queue=claim.queue, relay=relay, stage=stage.value)
+
+    def trouble(self, relay: str, change: Change, reply: str | None) -> None:
+        """`reply` must be fit for logs."""
+        scope, state, latest, has_ended = change
+        sender_domain = domain_of(scope.sender) if scope.sender else None
+        fields = {"relay": relay, "sender_domain": sender_domain, "domain": scope.domain or None}
+        if has_ended:
+            log.info("hold_lifted", was=state.value, **fields)
+            return
+        say = log.error if state is State.HELD else log.warning
+        say(f"{scope.kind}_{state}", cause=latest.cause, reply=reply, **fields)
+        if state is State.HELD:
             self._alerts.held(
                 relay,
-                refusal.cause or "",
-                detail=codes_of(refusal.reply),
-                sender_domain=domain_of(claim.sender),
+                latest.cause,
+                detail=codes_of(latest.reply),
+                sender_domain=sender_domain,
+                domain=scope.domain or None,
             )
 
     def quota_used_up(self, relay: str, queue: str | None, cause: str, wait: float) -> None:
         log.warning("rate_limit_used_up", relay=relay, queue=queue, wait_seconds=round(wait))
         self._alerts.held(relay, cause, detail=f"more can go in {round(wait)} s")
 
-    def hold_lifted(self, relay: str, sender: str) -> None:
-        log.info("hold_lifted", relay=relay, sender_domain=None if sender == EVERYONE else domain_of(sender))
+    def crashed(self, error: BaseException) -> None:
+        self._alerts.crashed(error)

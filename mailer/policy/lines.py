@@ -14,18 +14,18 @@ class Line(Struct, frozen=True):
     """The head of the waiting mail that shares a queue, a lane and a priority."""
 
     queue: str
-    lane: str  # "" or a sender that was refused
+    lane: str  # "", or the trouble for which its mail was set aside.
     priority: int
-    head: int
     due_in: float
+    newest: int = 0  # The id of the message that became due last. Only looked up while there is trouble.
 
 
-class Turns:
+class QueueOrder:
     def __init__(self) -> None:
         self._clock = itertools.count(1)
         self._served: dict[str, int] = {}
 
-    def order(self, lines: Iterable[Line], wanted: int) -> tuple[list[Line], int]:
+    def arrange(self, lines: Iterable[Line], wanted: int) -> tuple[list[Line], int]:
         """The lines in the order to claim from, and the most to take from any one queue."""
         by_queue: dict[str, list[Line]] = {}
         for line in sorted(lines, key=lambda line: (-line.priority, line.due_in)):

@@ -2,38 +2,31 @@
 
 import asyncio
 import contextlib
+import sys
 import uuid
 from collections.abc import Callable
 from time import monotonic
 
-from mailer.config import Relay
 from mailer.policy.stored import Stored
 from mailer.store import limits
-from mailer.store.database import DatabaseError
+from mailer.store.database import Database, DatabaseError
 from mailer.worker.outage import Outage
-from mailer.worker.shared import Shared
 from mailer.worker.tasks import wait_for
 
 _RENEW_EVERY = 0.5
-_WANTED_FOR = 2.0  # Longer than the dispatcher's poll, which asks again while mail is due.
+_WANTED_FOR = 2.0  # Longer than the claim loop's poll, which asks again while mail is due.
 
 
-class Share:
+class ConnectionShare:
     def __init__(
-        self,
-        name: str,
-        relay: Relay,
-        shared: Shared,
-        opened: Callable[[], int],
-        on_change: Callable[[], None],
-        on_lapse: Callable[[], None],
+        self, name: str, most: int, lease_seconds: float, database: Database, outage: Outage
     ) -> None:
+        """`most` is how many this worker could use."""
         self._name = name
-        self._relay = relay
-        self._shared = shared
-        self._opened = opened
-        self._on_change = on_change
-        self._on_lapse = on_lapse
+        self._most = most
+        self._lease_seconds = lease_seconds
+        self._database = database
+        self._outage = outage
         self._id = uuid.uuid4()
         self._granted = 0
         self._on_record = False
@@ -41,10 +34,15 @@ class Share:
         self._needed = asyncio.Event()
         self._limited = asyncio.Event()
 
+    def attach(
+        self, opened: Callable[[], int], on_change: Callable[[], None], on_lapse: Callable[[], None]
+    ) -> None:
+        self._opened, self._on_change, self._on_lapse = opened, on_change, on_lapse
+
     @property
     def allowed(self) -> int:
         if not self._limited.is_set():
-            return self._relay.connections
+            return sys.maxsize
         return self._granted if monotonic() < self._good_until else 0
 
     def follow(self, stored: Stored) -> None:
@@ -61,22 +59,21 @@ class Share:
         self._wanted_until = monotonic() + _WANTED_FOR
 
     async def keep(self) -> None:
-        outage = Outage("connections", self._shared.alerts)
         while await self._limited.wait():
             self._needed.clear()
             try:
                 await self._renew(wanted=self._opened() > 0 or monotonic() < self._wanted_until)
             except DatabaseError as error:
-                await outage.wait(error)
+                await self._outage.wait(error)
             else:
-                outage.over()
+                self._outage.over()
             self._on_change()
-            await wait_for(self._needed, min(_RENEW_EVERY, self._shared.settings.lease_seconds / 4))
+            await wait_for(self._needed, min(_RENEW_EVERY, self._lease_seconds / 4))
 
     async def enforce(self) -> None:
         """Apart from `keep`, whose query can hang until other workers have been given this share."""
         while await self._limited.wait():
-            await asyncio.sleep(self._shared.settings.lease_seconds / 12)
+            await asyncio.sleep(self._lease_seconds / 12)
             if self._limited.is_set() and self._opened() and monotonic() >= self._good_until:
                 self._on_lapse()
 
@@ -92,12 +89,12 @@ class Share:
         asked_at = monotonic()
         self._on_record = True
         granted = await limits.share_connections(
-            self._shared.database,
+            self._database,
             self._name,
             self._id,
-            in_use=max(self._opened(), self.allowed),
-            wanted=self._relay.connections if wanted else 0,
-            lease=self._shared.settings.lease_seconds,
+            in_use=max(self._opened(), min(self.allowed, self._most)),
+            wanted=self._most if wanted else 0,
+            lease=self._lease_seconds,
         )
         self._on_record = wanted
         self._grant(granted, asked_at)
@@ -105,4 +102,4 @@ class Share:
     def _grant(self, connections: int, at: float) -> None:
         self._granted = connections
         # The rest of the lease is for closing the connections.
-        self._good_until = at + self._shared.settings.lease_seconds * 2 / 3
+        self._good_until = at + self._lease_seconds * 2 / 3

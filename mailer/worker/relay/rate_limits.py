@@ -1,16 +1,15 @@
 """One relay's and its queues' rate limits, as this worker last heard. The database keeps the count."""
 
 from collections import Counter
-from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 
 from mailer.policy.stored import Stored
 from mailer.store import limits
-from mailer.store.claims import Claim, Refusal
+from mailer.store.claims import Claim, Wait
 from mailer.store.database import Database
-from mailer.store.overview import Hold
-from mailer.worker.reports import Reports
+from mailer.store.overview import Holdup
+from mailer.worker.reporter import Reporter
 
 # At a fast pace, permits are left to gather, within the pace's slack, so that a claim gets several.
 _SHORTEST_WAIT = 0.01
@@ -22,13 +21,13 @@ _QUOTA_WAIT = 65.0
 _ASK_AGAIN = 5.0
 
 
-class Permits:
-    def __init__(self, relay: str, reports: Reports) -> None:
-        self._reports = reports
+class RateLimits:
+    def __init__(self, relay: str, reporter: Reporter) -> None:
+        self._reporter = reporter
         self._name = relay
         self._counted: set[str | None] = set()  # Queues whose mail is counted; None for all.
-        self._closed_until: dict[str | None, float] = {}  # By queue; None for the relay.
-        self._used_up: dict[str | None, Hold] = {}
+        self.opens_at: dict[str | None, float] = {}  # By queue; None for the relay.
+        self.used_up: dict[str | None, Holdup] = {}
         self._refused_at: dict[str | None, float] = {}
         self._unused: Counter[str] = Counter()  # Recipients, by queue.
         self.is_paced = False
@@ -42,34 +41,20 @@ class Permits:
         self.is_paced = bool(paces)
         self.ahead = int(_AHEAD * min(paces, default=0))
 
-    def reopen(self) -> None:
-        """Time passes only here, so that one look at the mail sees one state."""
-        now = monotonic()
-        self._closed_until = {key: until for key, until in self._closed_until.items() if until > now}
+    def forget_old(self, now: float) -> None:
+        self.opens_at = {key: at for key, at in self.opens_at.items() if at > now}
+        recent = now - 2 * _ASK_AGAIN  # For the others, no mail is waiting any more.
+        self.used_up = {key: why for key, why in self.used_up.items() if self._refused_at[key] > recent}
 
-    def is_open(self, queue: str) -> bool:
-        return None not in self._closed_until and queue not in self._closed_until
-
-    def is_used_up(self, queue: str) -> bool:
-        return None in self._used_up or queue in self._used_up
-
-    def openings(self) -> Iterable[float]:
-        return self._closed_until.values()
-
-    def holds(self) -> list[Hold]:
-        recent = monotonic() - 2 * _ASK_AGAIN  # For the others, no mail is waiting any more.
-        self._used_up = {key: hold for key, hold in self._used_up.items() if self._refused_at[key] > recent}
-        return list(self._used_up.values())
-
-    def heard(self, claims: list[Claim], refusals: list[Refusal]) -> None:
-        for claim in claims if self._used_up else ():
-            self._used_up.pop(None, None)
-            self._used_up.pop(claim.queue, None)
-        for queue, wait in refusals:
+    def heard(self, claims: list[Claim], waits: list[Wait]) -> None:
+        for claim in claims if self.used_up else ():
+            self.used_up.pop(None, None)
+            self.used_up.pop(claim.queue, None)
+        for queue, wait in waits:
             if wait > _QUOTA_WAIT:
                 self._note_used_up(queue, wait)
                 wait = _ASK_AGAIN
-            self._closed_until[queue] = monotonic() + max(wait, _SHORTEST_WAIT)
+            self.opens_at[queue] = monotonic() + max(wait, _SHORTEST_WAIT)
 
     def not_used(self, claim: Claim) -> None:
         if None in self._counted or claim.queue in self._counted:
@@ -83,7 +68,7 @@ class Permits:
 
     def _note_used_up(self, queue: str | None, wait: float) -> None:
         self._refused_at[queue] = monotonic()
-        if queue not in self._used_up:
+        if queue not in self.used_up:
             now = datetime.now(UTC)
             cause = (
                 f"the rate limit of queue {queue} is used up"
@@ -91,5 +76,5 @@ class Permits:
                 else "the relay's rate limit is used up"
             )
             resumes = f"more can go at {now + timedelta(seconds=wait):%Y-%m-%d %H:%M} UTC"
-            self._used_up[queue] = Hold(self._name, None, cause, resumes, now, is_quota=True)
-            self._reports.quota_used_up(self._name, queue, cause, wait)
+            self.used_up[queue] = Holdup(self._name, None, cause, resumes, now, is_quota=True)
+            self._reporter.quota_used_up(self._name, queue, cause, wait)

@@ -1,5 +1,7 @@
-"""What a worker does every second: following the schema and the stored settings, closing the attempts of
-dead workers, and expiring mail."""
+"""Every second, closes the attempts of dead workers and expires mail.
+
+Each pass first checks the schema's version, and reads the stored settings.
+"""
 
 import asyncio
 from time import monotonic
@@ -7,10 +9,12 @@ from time import monotonic
 import structlog
 
 from mailer.errors import SchemaTooNew
+from mailer.policy.backoff import Backoff
 from mailer.store import outcomes, schema
-from mailer.store.database import DatabaseError
+from mailer.store.database import Database, DatabaseError
 from mailer.worker.outage import Outage
-from mailer.worker.shared import Shared
+from mailer.worker.reporter import Reporter
+from mailer.worker.stored_settings import StoredSettings
 
 log = structlog.get_logger()
 
@@ -19,15 +23,25 @@ _EXPIRE_BATCH = 500
 _BACKOFF_STEPS = 30  # Either curve is at any likely maximum by then.
 
 
-class Upkeep:
-    def __init__(self, shared: Shared) -> None:
-        self.outage = Outage("upkeep", shared.alerts)
-        self._database = shared.database
-        self._shared = shared
+class Reaper:
+    def __init__(
+        self,
+        database: Database,
+        stored: StoredSettings,
+        backoff: Backoff,
+        reporter: Reporter,
+        wake: asyncio.Event,
+        outage: Outage,
+    ) -> None:
+        self.outage = outage
+        self._database = database
+        self._stored = stored
+        self._backoff = backoff
+        self._reporter = reporter
+        self._wake = wake
 
-    async def run(self, stop: asyncio.Event) -> None:
+    async def run(self, lease: float, stop: asyncio.Event) -> None:
         """Sets `stop` once the schema no longer serves this worker."""
-        lease = self._shared.settings.lease_seconds
         reap_from, more = 0.0, False
         while True:
             await asyncio.sleep(0 if more else min(_EVERY, lease / 2))
@@ -47,13 +61,12 @@ class Upkeep:
     async def once(self, *, reap: bool = True) -> bool:
         """Returns whether there is more to do."""
         await schema.require_usable(self._database)
-        await self._shared.stored.refresh()
+        await self._stored.refresh()
         if reap:
-            backoff = self._shared.settings.backoff
-            delays = [backoff.after_failure(n + 1) for n in range(_BACKOFF_STEPS)]
-            for reaped in await outcomes.reap(self._database, delays, backoff.give_up_seconds):
-                self._shared.reports.reaped(reaped)
-                self._shared.look_again.set()
+            delays = [self._backoff.after_failure(n + 1) for n in range(_BACKOFF_STEPS)]
+            for reaped in await outcomes.reap(self._database, delays, self._backoff.give_up_seconds):
+                self._reporter.reaped(reaped)
+                self._wake.set()
         expired = await outcomes.expire(self._database, _EXPIRE_BATCH)
-        self._shared.reports.expired(expired)
+        self._reporter.expired(expired)
         return len(expired) == _EXPIRE_BATCH

@@ -1,0 +1,1 @@
+"""Everything that a worker has once for each relay."""
