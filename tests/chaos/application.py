@@ -5,12 +5,14 @@ import json
 
 _BATCH = 500
 _TOP_UP = 60
+TROUBLED_SENDER = "tenant@shop.example"
+TROUBLED_DOMAIN = "@troubled.example"
 
 _INSERT = """
 INSERT INTO mailer.outbox (from_addr, to_addrs, subject, text_body, idempotency_key, if_unsure, expires_at)
-SELECT 'Shop <hi@shop.example>', addresses, 'Order ' || number, 'Thank you!', number, if_unsure,
+SELECT sender, addresses, 'Order ' || number, 'Thank you!', number, if_unsure,
     now() + lifetime * interval '1 second'
-FROM jsonb_to_recordset($1) m(number text, addresses text[], if_unsure text, lifetime float8)
+FROM jsonb_to_recordset($1) m(number text, sender text, addresses text[], if_unsure text, lifetime float8)
 ON CONFLICT DO NOTHING
 """
 
@@ -39,7 +41,10 @@ class Application:
         while self.count < self._messages or not faults.done():
             if self.count < self._messages:
                 await self.keep_ahead()
-            elif self._relay.wants_mail and await self._database.backlog(up_to=_TOP_UP) < _TOP_UP:
+            elif (
+                self._relay.wants_mail
+                and await self._database.backlog(up_to=_TOP_UP, set_aside=False) < _TOP_UP
+            ):
                 await self._enqueue(_TOP_UP)
                 await asyncio.sleep(0.1)  # The fault may wait for a worker that is away.
             await asyncio.sleep(0.03)
@@ -53,7 +58,17 @@ class Application:
         if_unsure = "resend" if self._random.random() < 0.1 else "park"
         recipients = self._random.randint(2, 4) if self._random.random() < 0.1 else 1
         addresses = [f"m{number}.{n}@{if_unsure}.example" for n in range(recipients)]
+        # One message in thirty is in each of the scopes that get into trouble.
+        sender = TROUBLED_SENDER if number % 30 == 7 else "Shop <hi@shop.example>"
+        if number % 30 == 22:
+            addresses[-1] = f"m{number}{TROUBLED_DOMAIN}"
         # Some expire at once, and others at about the time that they are sent.
         lifetime = None if number % 100 else (number // 100 % 8) ** 2 / 4
         self.enqueued |= dict.fromkeys(addresses, (if_unsure, lifetime is not None))
-        return {"number": number, "addresses": addresses, "if_unsure": if_unsure, "lifetime": lifetime}
+        return {
+            "number": number,
+            "sender": sender,
+            "addresses": addresses,
+            "if_unsure": if_unsure,
+            "lifetime": lifetime,
+        }

@@ -43,8 +43,10 @@ class PatientDatabase(Database):
     async def column(self, query, *args):
         return [row[0] for row in await self.fetch(query, *args)]
 
-    async def backlog(self, *, up_to):
-        return len(await self.fetch("SELECT FROM mailer.pending LIMIT $1", up_to))
+    async def backlog(self, *, up_to, set_aside=True):
+        return len(
+            await self.fetch("SELECT FROM mailer.pending WHERE $2 OR lane = '' LIMIT $1", up_to, set_aside)
+        )
 
     async def keep_corrections(self):
         await self.execute(_KEEP_CORRECTIONS)

@@ -9,7 +9,7 @@ from tests.chaos.relay import FINAL_REPLY_TIMEOUT_SECONDS, LEASE_SECONDS
 from tests.support.waiting import eventually
 
 WORKERS = 3
-CONNECTIONS = 8  # More than the default: fuller group commits cost less CPU, and each crash hits more mail.
+CONNECTIONS = {0: None, 1: 8, 2: None}  # By worker. With None, they follow the load.
 PATIENCE_SECONDS = 60
 
 # At BODY the mark is on its way, and at DOT the relay has the message but has not said so.
@@ -28,6 +28,7 @@ class Fleet:
         self._database = database
         self._relay = relay
         self._operator = operator
+        self.exposed_connections = 0  # The most that can have been open, summed over the kills.
         self._running = {}
         self._exit_codes = {}  # For every process, the one that it was asked for.
         self._database_is_up = asyncio.Lock()  # A worker refuses to start without it.
@@ -97,7 +98,7 @@ class Fleet:
         process = self._running[number] = self._workers.start(
             self._relay,
             smtp_helo_name=f"worker{number}.test",
-            connections=CONNECTIONS,
+            connections=CONNECTIONS[number],
             lease_seconds=LEASE_SECONDS,
             final_reply_timeout_seconds=FINAL_REPLY_TIMEOUT_SECONDS,
             **({"database_url": self._link.url} if number == 0 else {}),
@@ -107,6 +108,8 @@ class Fleet:
 
     def _end(self, number, how):
         process = self._running.pop(number)
+        peak = self._relay.peak_connections.pop(f"worker{number}.test", 0)
+        self.exposed_connections += peak if how == signal.SIGKILL else 0
         self._exit_codes[process] = 0 if how == signal.SIGTERM else -how
         process.signal(how)
 

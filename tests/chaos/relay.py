@@ -1,9 +1,11 @@
 """A relay that misbehaves on request and writes down what it kept. Lean, as it shares the workers' CPUs."""
 
 import asyncio
+import contextlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from time import monotonic
+from types import SimpleNamespace
 
 from tests.chaos.judge import Ledger
 
@@ -19,6 +21,7 @@ DEFER = b"451 4.3.0 Temporary failure\r\n"
 CLOSING = b"421 4.3.0 Internal error, closing\r\n"
 NO_SUCH_USER = b"550 5.1.1 No such user\r\n"
 REJECT = b"554 5.6.0 Content rejected\r\n"
+MADE_UP = b"550 Verboten\r\n"
 GARBAGE = b"\x00\xff\xfe250 what?\r\n"
 _OK = b"250 OK\r\n"
 _OUT_OF_ORDER = b"503 5.5.1 Bad sequence of commands\r\n"
@@ -31,6 +34,8 @@ class Relay:
         self.dots = 0
         self.sessions = set()
         self.traps = defaultdict(list)
+        self.rules = []
+        self.peak_connections = Counter()  # By client.
 
     async def __aenter__(self):
         self._server = await asyncio.get_running_loop().create_server(lambda: Session(self), "127.0.0.1", 0)
@@ -44,7 +49,17 @@ class Relay:
 
     @property
     def wants_mail(self):
-        return any(self.traps.values())
+        return bool(self.rules) or any(self.traps.values())
+
+    @contextlib.contextmanager
+    def rule(self, stage, when, act):
+        """Like `at`, but for every session that fits, until the block ends."""
+        rule = SimpleNamespace(stage=stage, when=when, act=act, hits=0)
+        self.rules.append(rule)
+        try:
+            yield rule
+        finally:
+            self.rules.remove(rule)
 
     async def at(self, stage, act=lambda session: None, *, when=lambda session: True):
         """Runs `act` in the next session that reaches MAIL, RCPT, DATA, BODY or DOT.
@@ -69,6 +84,7 @@ class Session(asyncio.Protocol):
         self._data_began = None
         self._deaf = False
         self.client = None
+        self.sender = None
         self.recipients = None  # None outside a transaction.
         self.address = None
         self.token = None
@@ -102,6 +118,10 @@ class Session(asyncio.Protocol):
         self._deaf = True
         return b""
 
+    def hang_up_late(self):
+        self._loop.call_later(FINAL_REPLY_TIMEOUT_SECONDS, self.hang_up)
+        return self.stall()
+
     def never_end(self):
         self.stall()
         if not self._transport.is_closing():
@@ -129,6 +149,10 @@ class Session(asyncio.Protocol):
             if not sprung.done() and when(self):
                 sprung.set_result(None)
                 return act(self)
+        for rule in self._relay.rules:
+            if rule.stage == stage and rule.when(self):
+                rule.hits += 1
+                return rule.act(self)
         return None
 
     def _flush(self):
@@ -160,7 +184,7 @@ class Session(asyncio.Protocol):
         if reply is None:
             self.keep()
             reply = QUEUED
-        elif reply is REJECT:
+        elif reply in (REJECT, MADE_UP):
             self._ledger.rejected.update(self.recipients)
         self._note_if_overdue(self.token, self._data_began)
         self._say(reply)
@@ -177,6 +201,7 @@ class Session(asyncio.Protocol):
     def _command(self, line):
         match line[:4]:
             case "MAIL" if self.recipients is None:
+                self.sender = line[line.index("<") + 1 : line.index(">")]
                 reply = self._spring("MAIL")
                 if reply is None:
                     self.recipients = []
@@ -185,7 +210,7 @@ class Session(asyncio.Protocol):
                 reply = self._spring("RCPT")
                 if reply is None:
                     self.recipients.append(self.address)
-                elif reply is NO_SUCH_USER:
+                elif reply in (NO_SUCH_USER, MADE_UP):
                     self._ledger.rejected.add(self.address)
             case "DATA" if self.recipients:
                 reply = self._spring("DATA")
@@ -193,6 +218,8 @@ class Session(asyncio.Protocol):
                     self._data_began, reply = monotonic(), b"354 Go ahead\r\n"
             case "EHLO":
                 self.client, reply = line[5:], self._offers()
+                now = sum(session.client == self.client for session in self._relay.sessions)
+                self._relay.peak_connections |= Counter({self.client: now})
             case "RSET":
                 self.recipients = reply = None
             case "QUIT":

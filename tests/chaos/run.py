@@ -12,10 +12,10 @@ from time import monotonic
 
 from mailer.demo.postgres import Postgres
 from mailer.store.migrations import migrate
-from tests.chaos import replies
+from tests.chaos import replies, scopes
 from tests.chaos.application import Application
 from tests.chaos.database import PatientDatabase
-from tests.chaos.fleet import CONNECTIONS, PATIENCE_SECONDS, WORKERS, Fleet
+from tests.chaos.fleet import PATIENCE_SECONDS, WORKERS, Fleet
 from tests.chaos.judge import Evidence, judge
 from tests.chaos.person import ACTIONS, Operator
 from tests.chaos.relay import Relay
@@ -77,7 +77,7 @@ class Run:
         evidence = Evidence(
             self._relay.ledger,
             self._application.enqueued,
-            exposed_connections=CONNECTIONS * self._happened["kill_9"],
+            exposed_connections=self._fleet.exposed_connections,
             **await self._database.testimony(),
         )
         # The other rules hold only once the workers have had their last word.
@@ -101,6 +101,7 @@ class Run:
 
         lanes = {
             "relay": [named(fault, self._relay) for fault in replies.QUICK * often + replies.SLOW * seldom],
+            "scopes": [named(fault, self._relay) for fault in scopes.TROUBLES * seldom],
             "operator": [(action, partial(self._operator.act, action)) for action in ACTIONS * often],
             "postgres": [named(fleet.postgres_crash)] * seldom,
             **{number: [] for number in range(WORKERS)},
