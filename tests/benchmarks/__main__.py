@@ -16,7 +16,17 @@ from tests.benchmarks.measuring import print_table
 from tests.benchmarks.peers import SYSTEMS, Mailer
 
 PARTS = ("throughput", "latency", "duplicates")
-OTHERS = ("composing", "large", "limits", "operating", "scale", "suppressions", "upgrade", "urgent")
+OTHERS = (
+    "composing",
+    "large",
+    "limits",
+    "operating",
+    "scale",
+    "suppressions",
+    "trouble",
+    "upgrade",
+    "urgent",
+)
 
 
 @click.command(
