@@ -10,7 +10,7 @@ from mailer.cli import inputs, layout
 from mailer.cli.output import json_option, print_json
 from mailer.cli.session import with_database
 from mailer.errors import MailerError
-from mailer.store.history import Action, Attempt, History, history
+from mailer.store.history import Action, History, PastAttempt, history
 from mailer.wording import age, counted
 
 _LABELS = 15
@@ -96,7 +96,7 @@ def _timeline(message: History) -> None:
             layout.paragraph(detail, indent=len(label) + 2)
 
 
-def _step(step: Attempt | Action) -> tuple[datetime, str, str | None]:
+def _step(step: PastAttempt | Action) -> tuple[datetime, str, str | None]:
     if isinstance(step, Action):
         what = f"{step.action.replace('_', '-')} by {step.actor}, for {counted(step.recipients, 'recipient')}"
         return step.at, what, step.reason

@@ -20,7 +20,7 @@ class Recipient(Struct):
     delivery_detail: str | None
 
 
-class Attempt(Struct):
+class PastAttempt(Struct):
     delivery_token: UUID
     relay: str
     stage: str
@@ -55,16 +55,16 @@ class History(Struct):
     next_attempt_at: datetime | None
     finished_at: datetime | None
     recipients: list[Recipient]
-    attempts: list[Attempt]
+    attempts: list[PastAttempt]
     actions: list[Action]
     possible_actions: list[str]
     seen_at: datetime
 
-    def timeline(self) -> list[Attempt | Action]:
-        steps: list[Attempt | Action] = [*self.attempts, *self.actions]
+    def timeline(self) -> list[PastAttempt | Action]:
+        steps: list[PastAttempt | Action] = [*self.attempts, *self.actions]
         return sorted(steps, key=lambda step: step.at if isinstance(step, Action) else step.started_at)
 
-    def attempts_in_doubt(self) -> list[Attempt]:
+    def attempts_in_doubt(self) -> list[PastAttempt]:
         """What to look for in the relay's log. Mail that a person parked has none: its attempts all ended."""
         tokens = {recipient.delivery_token for recipient in self.recipients if recipient.status == "parked"}
         return [a for a in self.attempts if a.delivery_token in tokens and a.outcome in ("parked", "unsure")]

@@ -13,7 +13,7 @@ from mailer.demo.process import forget_settings
 from tests.benchmarks import duplicates, latency, throughput
 from tests.benchmarks.chart import bar_chart
 from tests.benchmarks.measuring import print_table
-from tests.benchmarks.peers import SYSTEMS, Mailer
+from tests.benchmarks.peers import SYSTEMS, Mailer, Postfix
 
 PARTS = ("throughput", "latency", "duplicates")
 OTHERS = (
@@ -42,11 +42,12 @@ OTHERS = (
 )
 @click.option("--messages", type=click.IntRange(2), help="Instead of each run's own number.")
 @click.option("--connections", type=click.IntRange(1), default=8, show_default=True)
+@click.option("--defaults", is_flag=True, help="Only mailer and Postfix, each choosing its own connections.")
 @click.option("--queues", type=click.IntRange(1), default=1, help="To spread mailer's throughput runs over.")
 @click.option(
     "--chart", type=click.Path(dir_okay=False, path_type=Path), help="Write throughput here, as SVG."
 )
-def main(names, systems, messages, connections, queues, chart):
+def main(names, systems, messages, connections, defaults, queues, chart):
     """Compare mailer with its peers, in all parts or those named, and print Markdown."""
     names = names or PARTS
     scenarios = [name for name in throughput.SCENARIOS if name in names or "throughput" in names]
@@ -55,6 +56,8 @@ def main(names, systems, messages, connections, queues, chart):
     if chart and not chart.parent.is_dir():
         raise click.UsageError(f"--chart: there is no directory {chart.parent}")
     wanted = [kind for kind in SYSTEMS if not systems or kind.name in systems]
+    if defaults:
+        connections, wanted = None, [kind for kind in wanted if kind in (Mailer, Postfix)]
     kinds = [kind for kind in wanted if not kind.obstacle()]
     with Postgres() as postgres:
         describe(wanted, postgres, connections, queues)
@@ -64,7 +67,9 @@ def main(names, systems, messages, connections, queues, chart):
             rates = asyncio.run(throughput.compare(kinds, scenarios, postgres, connections, messages, queues))
             if chart:
                 chart.write_text(
-                    bar_chart(rates, Mailer.name, f"Messages a second, {connections} connections")
+                    bar_chart(
+                        rates, Mailer.name, f"Messages a second, {connections or 'default'} connections"
+                    )
                 )
         if "latency" in names:
             asyncio.run(latency.compare(kinds, postgres, connections, messages))
@@ -78,7 +83,8 @@ def describe(kinds, postgres, connections, queues):
     server = subprocess.check_output([postgres.bin / "postgres", "--version"], text=True).split()[2]
     print("## Set-up\n")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; Python {platform.python_version()};")
-    print(f"PostgreSQL {server} with its defaults (fsync on). Connections: {connections}. Queues: {queues}.")
+    print(f"PostgreSQL {server} with its defaults (fsync on).")
+    print(f"Connections: {connections or 'each system chooses'}. Queues: {queues}.")
     print("Each message has 2 KB of text and 10 KB of HTML. Each system logs as by default, to a file.\n")
     rows = [
         [kind.name, "-", f"Skipped: {why}."]

@@ -6,6 +6,8 @@ from tests.benchmarks.measuring import check_arrivals, cpu_seconds, postgres_cpu
 from tests.benchmarks.peers import Mailer, PgQueuer, Postfix, PostOffice
 from tests.benchmarks.sink import Tally, running_sink
 
+DEFAULT_CONNECTIONS = 20  # The most that mailer or Postfix opens, if it is given no number.
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -18,7 +20,7 @@ class Scenario:
     def limit(self, connections):
         """Messages a second if only round trips took time: one each, or MAIL, RCPT, DATA and the dot."""
         round_trips = 1 if self.pipelining else 4
-        return connections / (self.delay * round_trips) if self.delay else None
+        return (connections or DEFAULT_CONNECTIONS) / (self.delay * round_trips) if self.delay else None
 
 
 SCENARIOS = {

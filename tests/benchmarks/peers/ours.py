@@ -15,11 +15,11 @@ class Mailer(PythonSystem):
 
     def environment(self):
         timers = {"MAILER_LEASE_SECONDS": 2, "MAILER_RETRY_MIN_SECONDS": 1, "MAILER_RETRY_MAX_SECONDS": 1}
-        return {
-            "MAILER_DATABASE_URL": self.database_url,
-            "MAILER_SMTP_URL": self.sink.url,
-            "MAILER_CONNECTIONS": self.connections,
-        } | (timers if self.recovering else {})
+        return (
+            {"MAILER_DATABASE_URL": self.database_url, "MAILER_SMTP_URL": self.sink.url}
+            | ({"MAILER_CONNECTIONS": self.connections} if self.connections else {})
+            | (timers if self.recovering else {})
+        )
 
     async def install(self):
         self.run("mailer", "migrate")

@@ -31,17 +31,14 @@ LOADERS = 8
 
 class RelayingPostfix(postfix.Postfix):
     def __init__(self, sink_port, connections, settings):
-        self._connections = connections
-        super().__init__(
-            {
-                "relayhost": f"[{HOST}]:{sink_port}",
-                "smtp_dns_support_level": "disabled",
-                "smtp_connection_cache_destinations": "static:all",
-                "initial_destination_concurrency": connections,
-                "default_destination_concurrency_limit": connections,
-            }
-            | settings
-        )
+        self._connections = connections or "-"
+        relay = {"relayhost": f"[{HOST}]:{sink_port}", "smtp_dns_support_level": "disabled"}
+        tuning = {
+            "smtp_connection_cache_destinations": "static:all",
+            "initial_destination_concurrency": connections,
+            "default_destination_concurrency_limit": connections,
+        }
+        super().__init__(relay | (tuning if connections else {}) | settings)
 
     def _configure(self):
         super()._configure()
@@ -72,8 +69,8 @@ class RelayingPostfix(postfix.Postfix):
 class Postfix(System):
     name = "Postfix"
     settings = (
-        "The sink as `relayhost`; connection cache always on; `initial_destination_concurrency` and its "
-        "limit at the number of connections; no DNS, no chroot; `maillog_file`. "
+        "The sink as `relayhost`; no DNS, no chroot; `maillog_file`. Given a number of connections: that as "
+        "`initial_destination_concurrency` and as its limit, and the connection cache always on. "
         "Finished messages are put in its queue first, so only delivery is timed."
     )
     recovery_settings = "`queue_run_delay` and both backoff times 1 s."
