@@ -8,6 +8,7 @@ from typing import TypeVar
 from mailer.policy.backoff import Backoff
 from mailer.policy.outcome import Answer, Fate, Lease
 from mailer.policy.replies import Meaning, Stage
+from mailer.policy.reply_rules import NO_RELAYING
 from mailer.policy.scopes import RELAY, Scope
 from mailer.policy.trouble import Kind, Setback, Turn
 from mailer.policy.troubles import Troubles
@@ -79,10 +80,10 @@ class RelayHealth:
         return len(lease.stopped_slots) < len(lease.slots)
 
     def stalled(self, lease: Lease, domain: str, stage: Stage, started_at: float, now: float) -> None:
-        """`domain` is "" unless the stall may be about one."""
         reply = f"no reply at {stage.upper()} for {self.stall_seconds:.0f} s"
         scope = Scope(lease.sender, domain)
-        self.troubles.set_back(Setback(Kind.STALL, scope, lease.id, "no reply", reply, started_at), now)
+        setback = Setback(Kind.STALL, scope, lease.id, "no reply", reply, started_at, suggests_domain=True)
+        self.troubles.set_back(setback, now)
 
     def learn(
         self,
@@ -94,8 +95,10 @@ class RelayHealth:
         on_new_connection: bool,
     ) -> Mapping[int, Answer]:
         """Takes an attempt's answers by slot, and returns them as they are to be recorded."""
-        self.troubles.stall_ended(lease.id)
         kinds = {answer.kind for answer in answers.values()}
+        if Fate.ACCEPTED not in kinds and all(answer.is_a_reply for answer in answers.values()):
+            self.troubles.answered(lease.id)
+        self.troubles.stall_ended(lease.id)
         if Fate.ACCEPTED in kinds:
             self._durations.append(now - started_at)
             if self.troubles or self._unknown or self._overtaken:
@@ -112,14 +115,13 @@ class RelayHealth:
                 return answer
             return self._review(lease, answer, kind, domain, started_at, now)
 
-        own_domains = dict(zip(lease.slots, lease.domains, strict=True))
-        common_domain = lease.domains[0] if len(set(lease.domains)) == 1 else ""
+        domains = dict(zip(lease.slots, lease.domains, strict=True))
+        # A reply about the whole message is put down to its first recipient. If that is wrong, the others
+        # are soon tried without that one, and meet the trouble by themselves.
+        first = domains[min(answers)] if answers else ""
         result = {
             slot: reviewed(
-                answer,
-                {Stage.MAIL: "", Stage.RCPT: own_domains[slot]}.get(
-                    answer.stage or Stage.MAIL, common_domain
-                ),
+                answer, {Stage.MAIL: "", Stage.RCPT: domains[slot]}.get(answer.stage or Stage.MAIL, first)
             )
             for slot, answer in answers.items()
         }
@@ -133,7 +135,8 @@ class RelayHealth:
             for slot, domain in zip(lease.slots, lease.domains, strict=True)
             if slot in answers and answers[slot].kind is Fate.ACCEPTED
         }
-        self._unknown.accepted(lease, started_at)
+        for scope in self._unknown.accepted(lease, started_at):
+            self.troubles.disproved(scope)
         self._overtaken.update(self.troubles.accepted(lease, domains, started_at, now))
         if lease.waits or len(self._overtaken) > _MOST_REMEMBERED:
             self._overtaken.clear()
@@ -152,7 +155,9 @@ class RelayHealth:
         if kind is None:
             return answer
         # A quota or a block is never about the recipient's domain.
-        scope = Scope(lease.sender, domain if kind is Kind.THROTTLE else "")
+        scope = Scope(
+            lease.sender, domain if kind is Kind.THROTTLE or answer.cause == NO_RELAYING.cause else ""
+        )
         if cover is None and (own := self._as_own(lease, answer, scope)):
             return own
         is_unknown = answer.spared_for is not None
@@ -166,6 +171,7 @@ class RelayHealth:
             is_repeat=lease.waits > 0,
             is_unknown=is_unknown,
             blames_sender=answer.about_message or (is_unknown and cover != RELAY),
+            suggests_domain=answer.stage is Stage.RCPT,
         )
         self.troubles.set_back(setback, now, cover=cover)
         # A message's wait is counted from when its outcome is written, which may take a moment.

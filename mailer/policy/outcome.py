@@ -37,6 +37,11 @@ class Answer(NamedTuple):
     spared_for: str | None = None  # Set once such a 5xx is taken to be about more than this message.
     lane: str | None = None  # Where the message is to wait.
 
+    @property
+    def is_a_reply(self) -> bool:
+        """The relay gave it. Our own words never start with a code."""
+        return self.reply[:3].isdigit()
+
 
 class Lease(Struct):
     """A claimed message, as far as decisions need it."""

@@ -13,6 +13,7 @@ from mailer.policy.scopes import ALONE, Scope
 from mailer.policy.trouble import Kind, Reason, Trouble, Turn
 
 _WAIT_TO_BE_ALONE = 0.02
+_FIRST_PROBE_WITHIN = 1.0  # A drain waits this long to try the mail behind a new hold.
 
 
 class RelayState(NamedTuple):
@@ -59,7 +60,11 @@ class Plan:
     def only_repeats_probes(self) -> bool:
         turns = [order.turn for order in self.orders]
         return not self.more_will_go and all(
-            turn and turn.reason is Reason.GAP and turn.trouble.turns_mail_away for turn in turns
+            turn
+            and turn.reason is Reason.GAP
+            and turn.trouble.turns_mail_away
+            and not turn.trouble.is_untested
+            for turn in turns
         )
 
     def wake_in(self, seconds: float) -> None:
@@ -95,6 +100,7 @@ def make_plan(
         if suspects and relay.room:
             alone.append(_order(relay, suspects, 1, None, now)._replace(alone=True))
 
+    plan.orders.sort(key=lambda order: order.turn is None)  # Or a backup could take the mail for a probe.
     # A message that may have killed a worker goes with no other mail in hand, which it would take with it.
     if any(relay.has_one_alone or (alone and relay.in_hand) for relay in relays):
         plan.orders = []
@@ -167,7 +173,7 @@ def _turns(plan: Plan, relay: RelayState, due: _Offered, now: float) -> Iterator
     """Those whose time has come, the longest waiting first. Only one of them is a rationed probe."""
     troubles = relay.health.troubles
     turns = [
-        troubles.next_turn(trouble, max(line.newest for line in lines))
+        troubles.next_turn(trouble, max(line.newest for line in lines), now)
         for trouble, lines in due.items()
         if trouble and lines
     ]
@@ -175,6 +181,8 @@ def _turns(plan: Plan, relay: RelayState, due: _Offered, now: float) -> Iterator
     for turn in sorted(turns, key=lambda turn: turn.at):
         if turn.at > now:
             plan.wake_in(turn.at - now)
+            is_first = turn.reason is Reason.ARRIVAL and turn.trouble.is_untested
+            plan.more_will_go |= is_first and turn.at - now <= _FIRST_PROBE_WITHIN
         elif troubles.is_rationed(turn.trouble):
             rationed.append(turn)
         else:

@@ -117,6 +117,7 @@ _LOGIN_REQUIRED = Verdict(Meaning.ACCOUNT, "login or TLS required")
 _NO_STORAGE = Verdict(Meaning.ACCOUNT, "relay out of storage")
 _CLIENT = Verdict(Meaning.ACCOUNT, "this machine is refused")
 _MISCONFIGURED = Verdict(Meaning.ACCOUNT, "relay misconfigured")
+NO_RELAYING = Verdict(Meaning.ACCOUNT, "relaying denied", about_message=True)
 _SENDER = Verdict(Meaning.ACCOUNT, "sender not allowed", about_message=True)
 # A 5xx that no other row knows. `unknown_replies` judges it by how much mail it refuses.
 UNKNOWN = Verdict(Meaning.FATAL, "refused")
@@ -232,9 +233,10 @@ TABLE: tuple[Rule, ...] = (
     *_kind(_MISCONFIGURED, SENDING,
         r"(?:server|system|local) configuration (?:error|problem)|configuration set\b.{0,80}does not exist",
         codes=r"4.. 4\.3\.5"),
-    *_kind(Verdict(Meaning.ACCOUNT, "relaying denied", about_message=True), SENDING,
+    *_kind(NO_RELAYING, SENDING,
         rf"\brelay(?:ing)? (?:(?:access|attempt|mail|is|to|from|for|temporarily) ){{0,3}}{_DENIED}",
-        r"(?:unable|not \w+) to relay|\b(?:not|no|don't) relay|rcpthosts",
+        r"(?:unable|not \w+) to relay|\b(?:not|no|don't) relay|rcpthosts"),
+    *_kind(_CLIENT, SENDING,
         r"client host (?:\S+ )?(?:rejected|blocked)|banned sending ip"),
     *_kind(_LOGIN_REQUIRED, SENDING,
         r"(?:auth|authentication|login|tls|encryption) (?:is )?(?:required|needed)",

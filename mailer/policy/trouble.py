@@ -49,6 +49,7 @@ class Setback(NamedTuple):
     is_repeat: bool = False  # The message was refused before.
     is_unknown: bool = False  # The table does not know the reply.
     blames_sender: bool = False  # The words rule out that other senders are affected.
+    suggests_domain: bool = False  # It came when the relay may have been busy with the recipient's domain.
 
 
 class Reason(Enum):
@@ -77,6 +78,7 @@ class Trouble:
         self.since = self.heard_at = now
         self.covers = False  # All of the scope's mail waits for its turns, and not only what was refused.
         self.is_recovering = False  # The relay's last word was an acceptance.
+        self.is_untested = True  # No probe has been refused, or the last one failed for its own reasons.
         self.was_resumed = False  # A person asked for the next probe.
         self.announced: State | None = None
         self._backoff = backoff
@@ -97,10 +99,10 @@ class Trouble:
 
     @property
     def state(self) -> State:
-        if self.kind is Kind.STALL:
-            return State.STALLED
         if self._has_lasted or (self.kind is Kind.REFUSAL and self.covers):
             return State.HELD
+        if self.kind is Kind.STALL:
+            return State.STALLED
         return State.REFUSED if self.kind is Kind.REFUSAL else State.SLOWED
 
     @property
@@ -111,14 +113,15 @@ class Trouble:
             return False, math.inf, -width
         return self.turns_mail_away, self.gap, width
 
-    def next_turn(self, newest: int, *, is_stalling: bool) -> Turn:
+    def next_turn(self, newest: int, now: float, *, is_stalling: bool) -> Turn:
         # Where the scope is only a guess, the mail furthest from the refused mail is the best test of it.
-        is_guess = self.scope.kind != "sender" or self.kind is not Kind.REFUSAL or self.latest.is_unknown
+        is_known_sender = self.scope == self.latest.scope and self.scope.kind == "sender"
+        is_guess = not is_known_sender or self.kind is not Kind.REFUSAL or self.latest.is_unknown
         if self._follow_up_is_due:
             return Turn(self, Reason.FOLLOW_UP, 0, newest, explores=True, newest_first=is_guess)
         # While a message still waits for its reply, that message is the probe.
         at = math.inf if is_stalling else self._gap_ends
-        if self.covers and newest > self._newest and self._arrivals_at < at:
+        if self.covers and newest > self._newest and max(self._arrivals_at, now) < at:
             turn = Turn(self, Reason.ARRIVAL, self._arrivals_at, newest)
             if self.latest.is_unknown and self.scope != RELAY:
                 # An acceptance will make the refused mail fail. So that mail goes first, to show that the
@@ -136,7 +139,8 @@ class Trouble:
         if turn.reason is not Reason.GAP:
             self._newest = max(self._newest, turn.newest)
         if not messages:
-            self._gap_ends = max(self._gap_ends, now + min(max(self.gap, _FIRST_GAP), self._glance))
+            if turn.reason is Reason.GAP:
+                self._gap_ends = now + min(max(self.gap, _FIRST_GAP), self._glance)
             return
         if turn.reason is Reason.ARRIVAL:
             self._arrivals_at = now + self._arrivals_gap
@@ -155,6 +159,8 @@ class Trouble:
     def cover(self, now: float) -> None:
         self.covers = True
         self._start_over(now)
+        if self.latest.is_unknown:  # If the words mean "too fast", a probe at once would prove nothing.
+            self._arrivals_at += self._glance
 
     def set_back(self, setback: Setback, now: float) -> None:
         if setback.kind > self.kind:
@@ -166,7 +172,7 @@ class Trouble:
             self.is_recovering, self._refused_since, self._accepted_in_a_row = False, now, 0
         self.heard_at = now
         patience = min(self._backoff.first_free_wait, 3.0) * _PATIENCE
-        self._has_lasted = self.kind is not Kind.STALL and now - self._refused_since >= patience
+        self._has_lasted = now - self._refused_since >= patience
         # A message that was already on its way says nothing about the new pace.
         if self.kind is Kind.THROTTLE and setback.started_at >= self._slowed_at:
             self._slowed_at = now
@@ -174,6 +180,7 @@ class Trouble:
             self._gap_ends = now + self.gap
         if setback.message == self._probe:
             self._follow_up_is_due, self._probe = self._wants_follow_up, None
+            self.is_untested = False
 
     def speed_up(self, now: float) -> bool:
         """For a throttle, after an acceptance. Returns whether the gap is gone."""
@@ -191,7 +198,7 @@ class Trouble:
         if message != self._probe or self.kind is Kind.THROTTLE:
             return False
         self.gap = max(self.gap / 2, self._backoff.first_free_wait)
-        self._gap_ends, self._probe = now, None
+        self._gap_ends, self._probe, self.is_untested = now, None, True
         return True
 
     def resume(self, now: float) -> None:

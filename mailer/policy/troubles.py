@@ -16,6 +16,8 @@ from mailer.policy.trouble import Kind, Setback, State, Trouble, Turn
 # One refusal may be about its message, and two senders or domains may be a coincidence.
 _MESSAGES_TO_COVER = 2
 _PARTS_TO_WIDEN = 3
+# Several domains can have one mail host, and so be in trouble together.
+_DOMAINS_TO_WIDEN = 20
 # Probes that are refused, over all senders and domains: this many at once, then one for each shortest wait.
 _PROBE_BURST = 10
 # A claim is told of this many stopped scopes, and of any more whose mail was met within `_LATELY` seconds.
@@ -78,9 +80,9 @@ class Troubles:
         found = [trouble for trouble in self._around(scope) if trouble.covers or trouble.scope == scope]
         return max(found, key=lambda trouble: trouble.rank, default=None)
 
-    def next_turn(self, trouble: Trouble, newest: int) -> Turn:
+    def next_turn(self, trouble: Trouble, newest: int, now: float) -> Turn:
         is_stalling = trouble.kind is Kind.STALL and any(map(trouble.scope.contains, self._stalls.values()))
-        turn = trouble.next_turn(newest, is_stalling=is_stalling)
+        turn = trouble.next_turn(newest, now, is_stalling=is_stalling)
         if not self.is_rationed(trouble):
             return turn
         allowed_at = self._probes_paid_until - (_PROBE_BURST - 1) * self._backoff.first_free_wait
@@ -164,7 +166,7 @@ class Troubles:
             if streak and is_news:
                 del self._streaks[scope]
                 overtaken |= streak.messages if trouble else set()
-            if not trouble or not is_news:
+            if not trouble or not is_news or (trouble.latest.is_unknown and started_at < trouble.since):
                 continue
             if trouble.turns_mail_away:
                 self._probes_paid_until = float("-inf")
@@ -190,6 +192,12 @@ class Troubles:
     def stall_ended(self, message: int) -> None:
         self._stalls.pop(message, None)
 
+    def answered(self, message: int) -> None:
+        """A stall ends with any reply. Relays are often slow on purpose to refuse an unknown user."""
+        for trouble in self._around(self._stalls[message]) if message in self._stalls else ():
+            if trouble.kind is Kind.STALL:
+                self._end(trouble)
+
     def met(self, scope: Scope, now: float) -> None:
         """A claim came upon this scope's mail."""
         self._rough_until = now + _ROUGH_SECONDS
@@ -212,7 +220,7 @@ class Troubles:
         long_ago = now - max(5 * self._backoff.free_cap, 10.0)
         for trouble in list(self._troubles.values()):
             quiet_since = now - 2 * trouble.gap - _LATELY if trouble.is_recovering else long_ago
-            if trouble.scope not in in_use and trouble.heard_at < quiet_since:
+            if trouble.scope not in in_use and (trouble.heard_at < quiet_since or trouble.was_resumed):
                 self._end(trouble)
         self._streaks = {
             scope: streak
@@ -253,12 +261,13 @@ class Troubles:
             streak.messages.add(setback.message)
         if len(streak.senders) < senders:
             streak.senders.add(setback.scope.sender)
-        if len(streak.domains) < _PARTS_TO_WIDEN:
+        domains = _DOMAINS_TO_WIDEN if setback.suggests_domain else _PARTS_TO_WIDEN
+        if len(streak.domains) < domains:
             streak.domains.add(setback.scope.domain)
         return (
             len(streak.messages) >= _MESSAGES_TO_COVER
             and (bool(scope.sender) or len(streak.senders) >= senders)
-            and (scope.domain == setback.scope.domain or len(streak.domains) >= _PARTS_TO_WIDEN)
+            and (scope.domain == setback.scope.domain or len(streak.domains) >= domains)
         )
 
     def _note_met(self, scope: Scope, now: float) -> None:

@@ -13,6 +13,8 @@ ANSWERS = {
     "ok": Answer(Fate.ACCEPTED, "250"),
     "slow": Answer(Meaning.THROTTLE, "451", "too fast", stage=Stage.RCPT),
     "slow-at-mail": Answer(Meaning.THROTTLE, "451", "too fast", stage=Stage.MAIL),
+    "slow-at-dot": Answer(Meaning.THROTTLE, "451", "too fast", stage=Stage.DOT),
+    "no-relaying": Answer(Meaning.ACCOUNT, "554", "relaying denied", about_message=True, stage=Stage.RCPT),
     "quota": Answer(Meaning.ACCOUNT, "550", "quota", stage=Stage.RCPT),
     "denied": Answer(Meaning.ACCOUNT, "553", "not allowed", about_message=True, stage=Stage.MAIL),
     "rule": Answer(Meaning.HOLD, "550", "by a rule", stage=Stage.RCPT),

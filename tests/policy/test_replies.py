@@ -81,6 +81,7 @@ KINDS = {
         "mail rcpt: 550 Access denied - Invalid HELO name",
         "rcpt: 504 5.5.2 <web1>: Helo command rejected: need fully-qualified hostname",
         "mail rcpt dot: 550 Your IP 203.0.113.9 is on a spam blocklist",
+        "rcpt: 554 5.7.1 Client host [203.0.113.9] blocked",
     ],
     ("fatal", "recipient refused"): [
         "rcpt: 550 Requested action not taken: mailbox unavailable",
@@ -90,7 +91,6 @@ KINDS = {
     ("account", "relaying denied"): [
         "rcpt: 550 5.7.1 <a@b.test>... Relaying to b.test is prohibited",
         "rcpt: 450 We do not relay",
-        "rcpt: 554 5.7.1 Client host [203.0.113.9] blocked",
     ],
     ("account", "sender not allowed"): [
         "mail rcpt dot: 550 The domain shop.test has not been verified",

@@ -17,14 +17,20 @@ STORIES = [
     ("a>x slow-at-mail, a>x slow-at-mail", {"a>": "slowed"}),
     ("a>x quota, a>x quota", {"a>": "held"}),
     ("a>x stall, a>x stall", {">x": "stalled"}),
+    ("a>x no-relaying, a>x no-relaying", {"a>x": "held"}),
+    ("a>x slow-at-dot, a>x slow-at-dot", {"a>x": "slowed"}),
     ("a>x rule", {">": "held"}),
     # It widens only when others are refused too.
     ("a>x slow, a>y slow", {}),
-    ("a>x slow, a>y slow, a>z slow", {"a>": "slowed"}),
+    (times(19, "a>x{n} slow"), {}),
+    (times(20, "a>x{n} slow"), {"a>": "slowed"}),
+    (times(3, "a>x{n} slow-at-dot"), {"a>": "slowed"}),
+    (times(20, "a>x{n} no-relaying"), {"a>": "held"}),
     ("a>x slow, b>x slow, c>x slow", {">x": "slowed"}),
-    ("a>x slow, b>y slow, c>z slow", {">": "slowed"}),
+    (times(3, "a{n}>x{n} slow-at-dot"), {">": "slowed"}),
     ("a>x quota, b>x quota, c>x quota", {">": "held"}),
-    ("a>x stall, a>y stall, a>z stall", {"a>": "stalled"}),
+    (times(19, "a>x{n} stall"), {}),
+    (times(20, "a>x{n} stall"), {"a>": "stalled"}),
     ("a>x denied, b>x denied, c>x denied", {}),
     (times(20, "a>x slow") + ", " + times(20, "a>y slow"), {"a>x": "slowed", "a>y": "slowed"}),
     # An acceptance inside a scope narrows it, and one outside says nothing.
@@ -95,11 +101,21 @@ def test_an_acceptance_that_was_on_its_way_lifts_no_hold():
     assert learn(health, lease("a>x"), "odd", 4).kind is Meaning.ACCOUNT
 
 
-def test_a_minute_of_throttling_is_a_hold():
-    health = health_after("a>x slow, a>x slow")
+@pytest.mark.parametrize(("accepted_one_began", "is_held"), [(2.5, False), (5.5, True)])
+def test_refusals_with_an_acceptance_between_them_hold_nobody(accepted_one_began, is_held):
+    health = health_after("")
+    for began in range(1, 7):
+        learn(health, lease("a>x"), "odd", 10, started_at=began)
+    learn(health, lease("a>x"), "ok", 11, started_at=accepted_one_began)
+    assert bool(list(health.troubles.shown())) == is_held
+
+
+@pytest.mark.parametrize(("what", "at_first"), [("slow", "slowed"), ("stall", "stalled")])
+def test_a_minute_with_nothing_accepted_is_a_hold(what, at_first):
+    health = health_after(times(2, f"a>x {what}"))
     trouble = health.troubles.get(Scope("a", "x"))
-    for at, state in ((59, "slowed"), (61, "held")):
-        learn(health, lease("a>x"), "slow", at)
+    for at, state in ((59, at_first), (61, "held")):
+        learn(health, lease("a>x"), what, at)
         assert (trouble.state, trouble.turns_mail_away) == (state, state == "held")
 
 
@@ -114,14 +130,44 @@ def test_spared_mail_fails_once_it_is_refused_after_other_mail_was_accepted():
     assert newer == [*[Meaning.FATAL] * 4, Meaning.ACCOUNT]
 
 
-def test_a_refusal_that_stops_and_starts_again_is_not_the_mails_own():
-    health = health_after(times(4, "a>x odd"))
-    spared, backlog = lease("a>x"), [lease("a>x") for _ in range(9)]
-    spared.spared_for = learn(health, spared, "odd", 1).spared_for
-    learn(health, lease("a>y"), "ok", 2)
-    learn(health, spared, "ok", 3)
+def failures(health, backlog, at):
+    return [learn(health, each, "odd", at).kind for each in backlog].count(Meaning.FATAL)
 
-    assert [learn(health, each, "odd", 4).kind for each in backlog].count(Meaning.FATAL) == 4
+
+def spare_one(health, at):
+    spared = lease("a>x")
+    spared.spared_for = learn(health, spared, "odd", at).spared_for
+    assert spared.spared_for
+    return spared
+
+
+@pytest.mark.parametrize(("run_has_ended", "failed"), [(False, 104), (True, 4)])
+def test_a_few_messages_own_refusals_do_not_let_an_outage_fail_the_backlog(run_has_ended, failed):
+    health = health_after(times(4, "a>x odd"))
+    spared, next_in_line, backlog = spare_one(health, 1), lease("a>x"), [lease("a>x") for _ in range(900)]
+    learn(health, lease("a>x"), "ok", 2)
+    assert failures(health, [spared], 3) == 1
+    if run_has_ended:
+        learn(health, next_in_line, "ok", 4)
+
+    assert failures(health, backlog, 5) == failed
+
+
+def test_a_refusal_that_comes_and_goes_fails_less_mail_each_time():
+    health, failed = health_after(""), []
+    for at in (0, 10, 20, 30, 700):
+        failed.append(failures(health, [lease("a>x") for _ in range(9)], at))
+        learn(health, spare_one(health, at), "ok", at + 1)
+    assert failed == [4, 1, 0, 0, 4]
+
+
+def test_a_stall_ends_with_any_reply():
+    health, slow = health_after("a>x stall"), lease("a>x")
+    learn(health, slow, "stall")
+    learn(health, lease("a>x"), "no-user")
+    assert list(health.troubles.shown())
+    learn(health, slow, "no-user")
+    assert not list(health.troubles.shown())
 
 
 @pytest.mark.parametrize(
@@ -131,6 +177,13 @@ def test_a_hold_is_forgotten_once_no_mail_is_left_to_test_it(lanes, at, left):
     health = health_after("a>x quota, a>x quota")
     health.troubles.forget(lanes, at)
     assert len(list(health.troubles.shown())) == left
+
+
+def test_resume_ends_a_hold_that_has_no_mail():
+    health = health_after("a>x quota, a>x quota, b>x quota, b>x quota")
+    health.troubles.resume(1)
+    health.troubles.forget(["a"], 1)
+    assert [trouble.scope for trouble in health.troubles.shown()] == [Scope("a")]
 
 
 def test_a_stall_is_measured_against_what_the_relay_usually_takes():

@@ -1,5 +1,6 @@
 """Large backlogs, and what must be true once they have gone."""
 
+import asyncio
 import json
 
 from tests.support.ledger import addresses, once_each
@@ -21,6 +22,25 @@ async def fill(db, count, *, name="user", senders=1, domain="example.com"):
            FROM generate_series(0, $1 - 1) n""",
         *(count, name, senders, domain),
     )
+
+
+async def fill_for(db, count, name, domains, bcc=()):
+    """From one sender, to each of the domains in turn."""
+    await db.execute(
+        """INSERT INTO mailer.outbox (from_addr, to_addrs, bcc_addrs, subject, text_body)
+           SELECT 'hi@shop.example', ARRAY[$2 || n || '@' || ($3::text[])[1 + n % cardinality($3::text[])]],
+               $4, 'Hi', 'Hello!'
+           FROM generate_series(0, $1 - 1) n""",
+        *(count, name, domains, bcc),
+    )
+
+
+def after(seconds, reply=None):
+    return lambda _: asyncio.sleep(seconds, reply)
+
+
+def to_a_bad_address(session):
+    return any("bad" in address for address in session.transactions[-1].offered)
 
 
 def sent_by(name):

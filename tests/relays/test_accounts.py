@@ -85,7 +85,7 @@ async def test_a_few_senders_own_quotas_do_not_starve_another(db, any_relay, wor
 
 
 async def test_the_probe_is_the_most_urgent_mail_not_yet_refused(db, any_relay, workers):
-    any_relay.on("rcpt", "554 5.7.1 Relay access denied", when=lambda s: "user" in s.addressees("rcpt")[0])
+    any_relay.on("rcpt", NOT_ALLOWED, when=lambda s: "user" in s.addressees("rcpt")[0])
     await fill(db, 500)
     worker = workers.start(any_relay)
     await eventually(lambda: "sender_held" in worker.stderr)

@@ -6,16 +6,20 @@ from tests.relays.backlog import (
     DEFAULT_RETRIES,
     NOT_ALLOWED,
     QUOTA,
+    TOO_FAST,
     UNFORGIVING,
     assert_all_go_at_no_cost,
     events,
     fill,
+    fill_for,
     holdups,
     sent_by,
     sent_to,
+    to_a_bad_address,
 )
 from tests.support.http import Client
 from tests.support.ledger import addresses, once_each
+from tests.support.relay import STALL
 from tests.support.waiting import eventually
 from tests.support.workers import SLOW_RETRIES
 
@@ -162,3 +166,72 @@ async def test_two_relays_with_different_troubles_do_not_move_mail_to_and_fro(
     lanes = await db.fetch("SELECT DISTINCT lane FROM mailer.pending")
     assert len(lanes) <= 11
     assert await db.counts() == {"queued": 100}
+
+
+@pytest.mark.parametrize(
+    ("stage", "action", "domains", "bcc"),
+    [
+        ("rcpt", DOMAIN_LIMIT, 8, []),
+        ("rcpt", STALL, 3, []),
+        ("rcpt", "554 5.7.1 Relay access denied", 1, []),
+        ("dot", DOMAIN_LIMIT, 1, ["archive@shop.example"]),
+        ("kept", STALL, 1, ["archive@shop.example"]),
+    ],
+    ids=["throttled", "stalled", "no relaying", "throttled with a Bcc", "stalled with a Bcc"],
+)
+async def test_a_senders_good_mail_is_found_between_its_bad(db, relay, workers, stage, action, domains, bcc):
+    relay.on(stage, action, when=to_a_bad_address)
+    bad = [f"bad{n}.example" for n in range(domains)]
+    await fill_for(db, 100, "early", bad, bcc)
+    await fill_for(db, 100, "user", ["example.com"], bcc)
+    await fill_for(db, 100, "late", bad, bcc)
+
+    workers.start(relay, **DEFAULT_RETRIES)
+
+    await eventually(lambda: relay.copies.keys() >= set(addresses(100)))
+    assert {holdup["domain"] for holdup in await eventually(lambda: holdups(workers))} <= set(bad)
+
+
+async def test_recipients_that_wait_for_their_domain_use_up_no_quota(db, relay, workers):
+    relay.on("rcpt", DOMAIN_LIMIT, when=sent_to("bad.example"))
+    await fill(db, 3, name="early", domain="bad.example")
+    worker = workers.start(relay, rate_limit="1000/d", **DEFAULT_RETRIES)
+    await eventually(lambda: events(worker, "domain_slowed"))
+
+    for n in range(20):
+        bcc = [f"m{n}.{k}@bad.example" for k in range(9)]
+        await db.enqueue(from_addr="early0@shop.example", to_addrs=[f"user{n}@example.com"], bcc_addrs=bcc)
+
+    await eventually(lambda: len(relay.kept), 20)
+    assert await worker.stop() == 0
+    offered = sum(len(transaction.offered) for transaction in relay.begun)
+    assert offered <= await db.fetchval("SELECT sum(used) FROM mailer.usage") <= offered + 18
+
+
+async def test_a_hold_is_not_logged_with_what_its_reply_quotes_of_another_message(db, relay, workers):
+    relay.on("dot", f"{QUOTA}; not sent: 'Your diagnosis'", times=1)
+    await db.enqueue(subject="Your diagnosis")
+    worker = workers.start(relay, **SLOW_RETRIES)
+    await eventually(lambda: events(worker, "sender_refused"))
+    relay.on("mail", TOO_FAST)
+
+    await db.enqueue()
+    await workers.command("resume")
+
+    await eventually(lambda: events(worker, "sender_held"))
+    assert "diagnosis" not in worker.stderr
+
+
+@pytest.mark.parametrize("senders", [1, 5])
+async def test_a_trickle_returns_to_a_relay_that_was_held(db, relay, backup, workers, configure, senders):
+    quota = relay.on("mail", QUOTA)
+    await fill(db, 30, senders=senders)
+    workers.spawn("run", **configure(), **DEFAULT_RETRIES)
+    await eventually(lambda: len(backup.kept), 30)
+    quota.release()
+
+    async def send_one():
+        await db.wait_for(await db.enqueue(from_addr="user0@shop.example"), "sent")
+        return relay.kept
+
+    await eventually(send_one, timeout=40)

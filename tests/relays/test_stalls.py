@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.relays.backlog import DEFAULT_RETRIES, UNFORGIVING, events, fill, holdups, sent_to
+from tests.relays.backlog import (
+    DEFAULT_RETRIES,
+    UNFORGIVING,
+    after,
+    events,
+    fill,
+    fill_for,
+    holdups,
+    sent_to,
+    to_a_bad_address,
+)
 from tests.support.ledger import addresses, once_each
 from tests.support.relay import STALL
 from tests.support.waiting import eventually
@@ -70,3 +80,34 @@ async def test_mail_behind_an_unanswered_dot_goes_on_another_connection(db, rela
     await eventually(db.counts, {"sent": 200})
     assert relay.copies == once_each(addresses(200))
     assert await db.fetchval("SELECT count(*) FROM mailer.attempts") == 200
+
+
+async def test_mail_behind_the_dot_moves_when_an_attempt_stalls_a_second_time(db, relay, workers):
+    relay.on("rcpt", after(2.6), when=to_a_bad_address)
+    relay.on("kept", STALL, when=to_a_bad_address)
+    relay.on("kept", after(0.1))
+    await fill(db, 1, name="bad", domain="slow.example")
+    await fill(db, 900)
+
+    workers.start(relay, **DEFAULT_RETRIES)
+
+    await eventually(db.counts, {"sent": 900, "sending": 1})
+
+
+async def test_unknown_users_that_are_refused_slowly_stop_no_mail(db, relay, workers):
+    relay.on("rcpt", after(2.6, "550 5.1.1 User unknown"), when=to_a_bad_address)
+    for count, name in ((12, "bad"), (20, "user"), (3, "bad.late")):
+        await fill_for(db, count, name, ["example.com"])
+
+    await workers.drain(relay, **DEFAULT_RETRIES)
+
+    assert await db.counts() == {"failed": 15, "sent": 20}
+
+
+async def test_mail_fails_over_from_a_relay_that_goes_on_stalling(db, relay, backup, workers, configure):
+    relay.on("mail", STALL)
+    await fill(db, 100)
+
+    workers.spawn("run", **configure(main="timeout_seconds = 2.5"))
+
+    await eventually(lambda: len(backup.kept) >= 90, timeout=40)

@@ -1,5 +1,7 @@
 """A 5xx is judged by how much mail it refuses, where its words do not say whose trouble it is."""
 
+from time import monotonic
+
 import pytest
 
 from tests.relays.backlog import DEFAULT_RETRIES, UNFORGIVING, events, fill, holdups, sent_by
@@ -110,6 +112,22 @@ async def test_they_fail_once_the_senders_other_mail_is_accepted(db, any_relay, 
 
     await eventually(db.counts, {"failed": 60, "sent": 1})
     assert events(worker, "hold_lifted")
+
+
+async def test_a_rate_limit_in_unknown_words_fails_little_mail(db, relay, workers):
+    def is_too_fast(_):
+        if len(recent := [at for at in let_through if at > monotonic() - 0.5]) < 50:
+            let_through.append(monotonic())
+        return len(recent) >= 50
+
+    let_through = []
+    relay.on("rcpt", made_up, when=is_too_fast)
+    await fill(db, 300)
+    workers.start(relay, **DEFAULT_RETRIES)
+
+    await eventually(lambda: db.fetchval("SELECT count(*) FROM mailer.pending"), 0, timeout=60)
+
+    assert await failed(db) <= 30
 
 
 async def test_scattered_refusals_all_fail(db, any_relay, workers):

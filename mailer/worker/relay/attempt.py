@@ -38,14 +38,15 @@ class Attempt:
 
     @property
     def awaited_domain(self) -> str:
-        """The domain that the relay is busy with, or "" if it may be any of several."""
+        """That of the RCPT which has no reply yet. At any other stage, that of the first recipient."""
         assert self.transaction
-        slots = self._slots
-        if self.transaction.stage is Stage.RCPT:
-            slots = slots[len(self.transaction.rcpt_replies) :][:1]
-        domain_of = dict(zip(self.claim.slots, self.claim.domains, strict=True))
-        domains = {domain_of[each[0]] for each in slots}
-        return domains.pop() if len(domains) == 1 else ""
+        index = len(self.transaction.rcpt_replies) if self.transaction.stage is Stage.RCPT else 0
+        slot = self._slots[index % len(self._slots)][0]
+        return self.claim.domains[self.claim.slots.index(slot)]
+
+    @property
+    def recipients_tried(self) -> int:
+        return sum(map(len, self._slots))
 
     def fit_for_logs(self, reply: str) -> str | None:
         """A relay that has seen the message may quote any of it."""

@@ -74,7 +74,8 @@ class Feeder:
             self._health.troubles.resume(now)
             self.pool.resume()
         if is_full and self._health.troubles:
-            lanes = {line.lane for line in survey.lines if self.name in routes.relays_for(line.queue)}
+            waiting = (line for line in survey.lines if line.lane or line.due_in <= 0)
+            lanes = {line.lane for line in waiting if self.name in routes.relays_for(line.queue)}
             self._recorder.forget_idle_troubles(lanes)
 
     async def claim(self, order: Order) -> claims.Claimed:

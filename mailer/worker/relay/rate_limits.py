@@ -56,9 +56,9 @@ class RateLimits:
                 wait = _ASK_AGAIN
             self.opens_at[queue] = monotonic() + max(wait, _SHORTEST_WAIT)
 
-    def not_used(self, claim: Claim) -> None:
+    def not_used(self, claim: Claim, *, tried: int = 0) -> None:
         if None in self._counted or claim.queue in self._counted:
-            self._unused[claim.queue] += len(claim.slots[: claim.batch_size])
+            self._unused[claim.queue] += max(len(claim.slots[: claim.batch_size]) - tried, 0)
 
     async def refund(self, database: Database) -> None:
         # Taken out first: a refund that may have landed is never repeated.

@@ -9,6 +9,7 @@ from mailer.policy.lanes import Lane, LaneWatch
 from mailer.policy.outcome import Answer
 from mailer.policy.trouble import Turn
 from mailer.store.claims import Claim, Claimed
+from mailer.telemetry.privacy import codes_of
 from mailer.worker.group_commit import GroupCommit
 from mailer.worker.relay.attempt import Attempt
 from mailer.worker.relay.rate_limits import RateLimits
@@ -72,6 +73,8 @@ class Recorder:
         )
         outcome = attempt.outcome(answers, after_dot=attempt.dot_left)
         self._commits.record(outcome)
+        if claim.stopped_slots:
+            self._rates.not_used(claim, tried=attempt.recipients_tried)
         self._reporter.attempt(self._relay, claim, outcome, now - attempt.started_at)
         if outcome.lane:
             self._lanes.look_at(Lane(claim.queue, outcome.lane), now)
@@ -86,8 +89,12 @@ class Recorder:
 
     def _announce(self, cause: Attempt | None) -> None:
         for change in self._health.troubles.take_changes():
-            reply = cause.fit_for_logs(change.latest.reply) if cause and not change.has_ended else None
-            self._reporter.trouble(self._relay, change, reply)
+            # Only a message's own attempt can tell what the reply quotes of it.
+            reply = change.latest.reply
+            is_its_own = cause and cause.claim.id == change.latest.message
+            self._reporter.trouble(
+                self._relay, change, cause.fit_for_logs(reply) if cause and is_its_own else codes_of(reply)
+            )
             if cause and change.scope.lane:
                 self._lanes.look_at(Lane(cause.claim.queue, change.scope.lane), monotonic())
             self._wake.set()

@@ -33,13 +33,11 @@ class Stalls:
     def notice(self, connections: Iterable[RelayConnection], now: float) -> None:
         patience = self._health.stall_seconds
         for connection in connections:
-            if (
-                connection.silent_seconds >= patience
-                and (attempt := connection.attempts[0]) not in self._since
-            ):
-                self._since[attempt] = now
+            if connection.silent_seconds >= patience:
                 connection.give_up_following()
-                self._recorder.stalled(attempt)
+                if (attempt := connection.attempts[0]) not in self._since:
+                    self._since[attempt] = now
+                    self._recorder.stalled(attempt)
 
     def ended(self, attempt: Attempt) -> None:
         self._since.pop(attempt, None)

@@ -35,7 +35,7 @@ class RelayStatus:
 
     @property
     def senders_held(self) -> int:
-        return sum(t.scope.kind == "sender" and t.turns_mail_away for t in self._troubles.shown())
+        return len({t.scope.sender for t in self._troubles.shown() if t.turns_mail_away} - {""})
 
     def holdups(self) -> list[Holdup]:
         found = list(self._rates.used_up.values())
