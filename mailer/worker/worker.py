@@ -19,6 +19,7 @@ from mailer.telemetry.sentry import Sentry
 from mailer.worker.claiming import ClaimLoop
 from mailer.worker.group_commit import GroupCommit
 from mailer.worker.outage import Outage
+from mailer.worker.relay.loader import Loader
 from mailer.worker.relay.memory import MemoryBudget
 from mailer.worker.relay.parts import assemble
 from mailer.worker.reporter import Reporter
@@ -58,6 +59,7 @@ class Worker:
         self._database = Database(url, size=1, timeout=self._timeout, listen=(claims.CHANNEL, wake.set))
         for_slow_work = Database(url, size=1)
         self._databases = [self._database, for_commits, for_slow_work]
+        self._loader = Loader(for_slow_work, url)
 
         self._reporter = reporter = Reporter(alerts)
         self._stored = stored = StoredSettings(self._database)
@@ -68,7 +70,7 @@ class Worker:
                 name,
                 settings,
                 claims=self._database,
-                loads=for_slow_work,
+                loader=self._loader,
                 commits=self._commits,
                 lanes=lanes,
                 memory=memory,
@@ -101,6 +103,7 @@ class Worker:
         async with contextlib.AsyncExitStack() as stack:
             for database in self._databases:
                 stack.callback(database.close)
+            stack.callback(self._loader.close)
             stack.callback(self._alert_sender.send_alone, leaving=True)
             stack.push_async_callback(self._tasks.cancel_all)
             try:

@@ -51,15 +51,17 @@ async def test_a_worker_needs_three_database_connections(db, relay, workers, all
     await db.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'secret' CONNECTION LIMIT {allowed}")
     assert (await workers.command("grant", role, "--worker")).exit_code == 0
     await fill(db, 50)
-    await db.enqueue(text_body="Large enough to be loaded by itself. " * 20_000)
+    for _ in range(8):
+        await db.enqueue(text_body="Large enough to be loaded by itself. " * 20_000)
 
     worker = workers.start(relay, database_url=f"postgresql://{role}:secret@{db.url.partition('@')[2]}")
 
     if allowed >= 3:
-        await eventually(db.counts, {"sent": 51})
+        await eventually(db.counts, {"sent": 58})
         assert await worker.stop() == 0
         assert "database_unavailable" not in worker.stderr
+        assert "content_not_loaded" not in worker.stderr
     else:
         assert await worker.wait() == 1
         assert f"needs 3 database connections, and got only {allowed}: too many connections" in worker.stderr
-        assert await db.counts() == {"queued": 51}
+        assert await db.counts() == {"queued": 58}

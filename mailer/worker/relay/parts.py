@@ -14,6 +14,7 @@ from mailer.worker.outage import Outage
 from mailer.worker.relay.connection_share import ConnectionShare
 from mailer.worker.relay.dialer import Dialer
 from mailer.worker.relay.feeder import Feeder
+from mailer.worker.relay.loader import Loader
 from mailer.worker.relay.memory import MemoryBudget
 from mailer.worker.relay.pool import Pool
 from mailer.worker.relay.preparer import Preparer
@@ -39,7 +40,7 @@ def assemble(
     settings: Settings,
     *,
     claims: Database,
-    loads: Database,
+    loader: Loader,
     commits: GroupCommit,
     lanes: LaneWatch,
     memory: MemoryBudget,
@@ -54,7 +55,7 @@ def assemble(
     share = ConnectionShare(name, limit.most, settings.lease_seconds, claims, share_outage)
     rates = RateLimits(name, reporter)
     dialer = Dialer(name, Connector(name, relay), limit, settings.rules, reporter, wake)
-    preparer = Preparer(settings.rules, backoff, relay.provider, loads, reporter)
+    preparer = Preparer(settings.rules, backoff, relay.provider, loader, reporter)
     recorder = Recorder(name, health, lanes, rates, commits, reporter, wake)
     pool = Pool(relay, dialer, limit, share, rates, health, preparer, recorder, memory, commits, tasks, wake)
     feeder = Feeder(name, pool, health, rates, recorder, commits, claims)

@@ -11,8 +11,9 @@ from mailer.policy.replies import Rule
 from mailer.smtp.conversation import Offers
 from mailer.store import claims
 from mailer.store.claims import Claim
-from mailer.store.database import Database, DatabaseError
+from mailer.store.database import DatabaseError
 from mailer.worker.relay.attempt import Attempt
+from mailer.worker.relay.loader import Loader
 from mailer.worker.reporter import Reporter
 
 
@@ -22,13 +23,13 @@ class Preparer:
         rules: Sequence[Rule],
         backoff: Backoff,
         provider: str | None,
-        database: Database,
+        loader: Loader,
         reporter: Reporter,
     ) -> None:
         self._rules = rules
         self._backoff = backoff
         self._provider = provider
-        self._database = database
+        self._loader = loader
         self._reporter = reporter
         self._ahead: dict[UUID, tuple[Offers, Attempt]] = {}  # Of mail that still waits for a connection.
 
@@ -52,7 +53,7 @@ class Preparer:
     async def load(self, attempt: Attempt, offers: Offers) -> bool:
         """False means that the database is away, or the attempt is over. The message is not at fault."""
         try:
-            row = await claims.load(self._database, attempt.claim.token)
+            row = await self._loader.load(attempt.claim.token)
         except DatabaseError as error:
             self._reporter.not_loaded(attempt.claim, error)
             if error.is_about_the_query:
