@@ -52,16 +52,25 @@ LANGUAGE plpgsql AS $$
 DECLARE
     stretch integer := greatest(2 * wanted, 20);
     moved integer;
+    target record;
+    updated integer;
 BEGIN
     LOOP
-        WITH target AS MATERIALIZED (
-            SELECT id, mailer.lane_for(id, sender, lane, r.stopped) AS lane FROM mailer.front_of(line, r, stretch)
-        ), done AS (
-            UPDATE mailer.pending p SET lane = t.lane FROM target t
-            WHERE t.lane IS NOT NULL AND p.id = (
-                SELECT id FROM mailer.pending WHERE id = t.id AND lease_until IS NULL FOR UPDATE SKIP LOCKED)
-            RETURNING p.lane)
-        SELECT count(*), lanes || array_agg(DISTINCT lane) INTO moved, lanes FROM done;
+        moved := 0;
+        -- One UPDATE for each lane. Given a join, the planner would read all of `pending`.
+        FOR target IN
+            SELECT mailer.lane_for(id, sender, lane, r.stopped) AS lane, array_agg(id) AS ids
+            FROM mailer.front_of(line, r, stretch) GROUP BY 1
+        LOOP
+            CONTINUE WHEN target.lane IS NULL;
+            UPDATE mailer.pending SET lane = target.lane WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM mailer.pending WHERE id = ANY(target.ids) AND lease_until IS NULL FOR UPDATE SKIP LOCKED));
+            GET DIAGNOSTICS updated = ROW_COUNT;
+            moved := moved + updated;
+            IF updated > 0 THEN
+                lanes := lanes || target.lane;
+            END IF;
+        END LOOP;
         is_clear := moved * 4 < stretch;
         EXIT WHEN is_clear OR stretch >= 2000;
         stretch := stretch * 4;

@@ -31,6 +31,20 @@ async def test_mail_is_found_by_its_key_while_the_statistics_say_empty(db):
         assert await scans(connection) == dict.fromkeys(SEARCH_INDEXES, 0)
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("stopped", ["hi@shop.example", "other@shop.example", " TO other.example"])
+async def test_setting_mail_aside_reads_only_the_front_of_a_line(db, stopped, newest_first):
+    await db.execute("""INSERT INTO mailer.pending (id, due_at, size, priority, queue, sender)
+                        SELECT id, now(), 20, 0, 'default', 'hi@shop.example'
+                        FROM generate_series(1, 50000) id; ANALYZE""")
+    request = claim_request(5, stopped={stopped: None}, newest_first=newest_first)
+    async with db.connect() as connection, connection.transaction():
+        await connection.fetch("SELECT FROM mailer.claim($1)", request)
+        read = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+                  WHERE indrelid = 'mailer.pending'::regclass"""
+        assert 0 < await connection.fetchval(read) < 25000
+
+
 @pytest.mark.parametrize("index", SEARCH_INDEXES)
 async def test_a_search_can_use_its_index(db, index):
     async with db.connect() as connection:
