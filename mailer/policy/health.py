@@ -155,9 +155,8 @@ class RelayHealth:
         if kind is None:
             return answer
         # A quota or a block is never about the recipient's domain.
-        scope = Scope(
-            lease.sender, domain if kind is Kind.THROTTLE or answer.cause == NO_RELAYING.cause else ""
-        )
+        may_be_the_domain = kind is Kind.THROTTLE or answer.cause == NO_RELAYING.cause
+        scope = Scope(lease.sender, domain if may_be_the_domain else "")
         if cover is None and (own := self._as_own(lease, answer, scope)):
             return own
         is_unknown = answer.spared_for is not None

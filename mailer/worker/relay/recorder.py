@@ -90,11 +90,11 @@ class Recorder:
     def _announce(self, cause: Attempt | None) -> None:
         for change in self._health.troubles.take_changes():
             # Only a message's own attempt can tell what the reply quotes of it.
-            reply = change.latest.reply
-            is_its_own = cause and cause.claim.id == change.latest.message
-            self._reporter.trouble(
-                self._relay, change, cause.fit_for_logs(reply) if cause and is_its_own else codes_of(reply)
-            )
+            if cause and cause.claim.id == change.latest.message:
+                reply = cause.fit_for_logs(change.latest.reply)
+            else:
+                reply = codes_of(change.latest.reply)
+            self._reporter.trouble(self._relay, change, reply)
             if cause and change.scope.lane:
                 self._lanes.look_at(Lane(cause.claim.queue, change.scope.lane), monotonic())
             self._wake.set()
