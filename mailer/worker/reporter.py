@@ -6,6 +6,7 @@ import structlog
 
 from mailer.policy.outcome import Outcome
 from mailer.policy.replies import Stage
+from mailer.policy.scopes import RELAY, Scope
 from mailer.policy.trouble import State
 from mailer.policy.troubles import Change
 from mailer.store.claims import Claim
@@ -79,29 +80,22 @@ class Reporter:
         self._alerts.held(relay, cause, detail=without_addresses(detail))
 
     def relay_up(self, relay: str) -> None:
-        log.info("hold_lifted", relay=relay, sender_domain=None, domain=None, was=State.HELD.value)
+        self.trouble_ended(relay, RELAY, State.HELD)
 
     def stalled(self, relay: str, claim: Claim, stage: Stage) -> None:
         log.warning("attempt_stalled", id=claim.id, queue=claim.queue, relay=relay, stage=stage.value)
 
     def trouble(self, relay: str, change: Change, reply: str | None) -> None:
         """`reply` must be fit for logs."""
-        scope, state, latest, has_ended = change
-        sender_domain = domain_of(scope.sender) if scope.sender else None
-        fields = {"relay": relay, "sender_domain": sender_domain, "domain": scope.domain or None}
-        if has_ended:
-            log.info("hold_lifted", was=state.value, **fields)
-            return
+        scope, state, latest = change.scope, change.state, change.latest
+        whose = _whose(scope)
         say = log.error if state is State.HELD else log.warning
-        say(f"{scope.kind}_{state}", cause=latest.cause, reply=reply, **fields)
+        say(f"{scope.kind}_{state}", cause=latest.cause, reply=reply, relay=relay, **whose)
         if state is State.HELD:
-            self._alerts.held(
-                relay,
-                latest.cause,
-                detail=codes_of(latest.reply),
-                sender_domain=sender_domain,
-                domain=scope.domain or None,
-            )
+            self._alerts.held(relay, latest.cause, detail=codes_of(latest.reply), **whose)
+
+    def trouble_ended(self, relay: str, scope: Scope, was: State) -> None:
+        log.info("hold_lifted", was=was.value, relay=relay, **_whose(scope))
 
     def quota_used_up(self, relay: str, queue: str | None, cause: str, wait: float) -> None:
         log.warning("rate_limit_used_up", relay=relay, queue=queue, wait_seconds=round(wait))
@@ -109,3 +103,10 @@ class Reporter:
 
     def crashed(self, error: BaseException) -> None:
         self._alerts.crashed(error)
+
+
+def _whose(scope: Scope) -> dict[str, str | None]:
+    return {
+        "sender_domain": domain_of(scope.sender) if scope.sender else None,
+        "domain": scope.domain or None,
+    }

@@ -7,7 +7,7 @@ from time import monotonic
 from mailer.policy.health import RelayHealth
 from mailer.policy.lanes import Lane, LaneWatch
 from mailer.policy.outcome import Answer
-from mailer.policy.trouble import Turn
+from mailer.policy.trouble import Setback, Turn
 from mailer.store.claims import Claim, Claimed
 from mailer.telemetry.privacy import codes_of
 from mailer.worker.group_commit import GroupCommit
@@ -89,12 +89,17 @@ class Recorder:
 
     def _announce(self, cause: Attempt | None) -> None:
         for change in self._health.troubles.take_changes():
-            # Only a message's own attempt can tell what the reply quotes of it.
-            if cause and cause.claim.id == change.latest.message:
-                reply = cause.fit_for_logs(change.latest.reply)
+            if change.has_ended:
+                self._reporter.trouble_ended(self._relay, change.scope, change.state)
             else:
-                reply = codes_of(change.latest.reply)
-            self._reporter.trouble(self._relay, change, reply)
+                self._reporter.trouble(self._relay, change, _fit_for_logs(change.latest, cause))
             if cause and change.scope.lane:
                 self._lanes.look_at(Lane(cause.claim.queue, change.scope.lane), monotonic())
             self._wake.set()
+
+
+def _fit_for_logs(setback: Setback, attempt: Attempt | None) -> str | None:
+    """Only a message's own attempt can tell what the reply quotes of it."""
+    if attempt and attempt.claim.id == setback.message:
+        return attempt.fit_for_logs(setback.reply)
+    return codes_of(setback.reply)
