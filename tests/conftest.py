@@ -1,3 +1,4 @@
+import contextlib
 import signal
 import ssl
 
@@ -60,12 +61,18 @@ def pipelining(request):
     return request.param
 
 
-@pytest.fixture
-async def relay():
-    """A scripted relay that offers PIPELINING."""
+@contextlib.asynccontextmanager
+async def checked_relay():
     async with Relay() as relay:
         yield relay
     assert relay.violations == []
+
+
+@pytest.fixture
+async def relay():
+    """A scripted relay that offers PIPELINING."""
+    async with checked_relay() as relay:
+        yield relay
 
 
 @pytest.fixture
@@ -113,9 +120,8 @@ def certificate(ca):
 
 @pytest.fixture
 async def backup():
-    async with Relay() as relay:
+    async with checked_relay() as relay:
         yield relay
-    assert relay.violations == []
 
 
 @pytest.fixture
