@@ -40,6 +40,17 @@ async def test_a_stalled_domain_stops_no_other_mail(db, any_relay, workers, stag
     await eventually(lambda: holdups(workers), [])
 
 
+async def test_no_mail_rides_behind_the_dot_of_a_probe(db, relay, workers):
+    relay.on("kept", STALL, when=sent_to("slow.example"))
+    await fill(db, 300, domain="slow.example")
+    await fill(db, 100, name="good")
+    workers.start(relay, **DEFAULT_RETRIES)
+
+    await eventually(lambda: relay.copies.keys() >= set(addresses(100, "good")))
+
+    assert {relay.tries(address) for address in addresses(100, "good")} == {1}
+
+
 @pytest.mark.parametrize("connections", [None, 1, 3])
 async def test_a_reset_passes_three_messages_that_stall_at_rcpt(db, any_relay, workers, connections):
     stall = any_relay.on("rcpt", STALL, when=lambda session: "slow" in session.addressees("rcpt")[0])
