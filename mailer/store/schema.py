@@ -6,9 +6,9 @@ from mailer.errors import SchemaTooNew, SchemaTooOld
 from mailer.store.database import Connection, Database
 
 # migrations/README.md says when to raise each of these.
-VERSION = 14  # The schema that this mailer installs.
-NEEDED = 14  # The oldest schema that this mailer works with.
-OLDEST_SERVED = 14  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
+VERSION = 16  # The schema that this mailer installs.
+NEEDED = 16  # The oldest schema that this mailer works with.
+OLDEST_SERVED = 16  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
 
 BASELINE = 13  # The first released schema. It has neither `oldest_served` nor the table `migration`.
 

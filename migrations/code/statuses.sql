@@ -38,14 +38,20 @@ BEGIN
     RETURN 'queued' = ANY(seen);
 END $$;
 
--- The reason that a recipient's mail ends unsent. After a resend, that must not read as "never arrived".
-CREATE FUNCTION mailer.last_word(message bigint, slot integer, reason text) RETURNS text LANGUAGE plpgsql AS $$
+-- Whether a recipient who is not known to have a copy could have one all the same.
+CREATE FUNCTION mailer.may_have_arrived(message bigint, slot integer) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN reason || CASE WHEN EXISTS (
+    RETURN EXISTS (
         SELECT FROM mailer.attempt WHERE outbox_id = message AND outcome IN ('parked', 'unsure') AND slot = ANY(reached)
     ) OR EXISTS (
         SELECT FROM mailer.action WHERE outbox_id = message AND action = 'park'  -- a restore forgot its attempts
-    ) THEN '; an earlier attempt may have arrived' ELSE '' END;
+    );
+END $$;
+
+-- The reason that a recipient's mail ends unsent. After a resend, that must not read as "never arrived".
+CREATE FUNCTION mailer.last_word(message bigint, slot integer, reason text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN reason || CASE WHEN mailer.may_have_arrived(message, slot) THEN '; an earlier attempt may have arrived' ELSE '' END;
 END $$;
 
 -- After recipients changed outside an attempt: makes `summary` and `pending` agree with them.

@@ -84,20 +84,27 @@ BEGIN
     RETURN total;
 END $$;
 
+-- The header lines of a finished message, unfolded, each after a line feed. Bytes above 127 are written as \ooo.
+CREATE FUNCTION mailer.header_lines(raw bytea) RETURNS text LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    -- As far as the worker reads headers: a long To can put the others a long way down.
+    head bytea := substring(raw FOR 1048576);
+    lines text;
+BEGIN
+    head := substring(head FOR least(length(head),
+        nullif(position('\x0a0a' IN head), 0), nullif(position('\x0a0d0a' IN head), 0)));
+    lines := regexp_replace(encode(head, 'escape'), '^\\357\\273\\277', '');  -- a byte order mark
+    lines := split_part(E'\n' || translate(replace(lines, E'\r\n', E'\n'), E'\r', E'\n'), E'\n\n', 1);
+    RETURN replace(replace(lines, E'\n ', ' '), E'\n\t', ' ');
+END $$;
+
 -- The Message-ID that the user chose, in `headers` or inside `raw`.
 CREATE FUNCTION mailer.own_message_id(headers jsonb, raw bytea) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     id text;
-    head bytea;
 BEGIN
     IF raw IS NOT NULL THEN
-        -- As far as the worker reads headers: a long To can put the Message-ID a long way down.
-        head := substring(raw FOR 1048576);
-        head := substring(head FOR least(length(head),
-            nullif(position('\x0a0a' IN head), 0), nullif(position('\x0a0d0a' IN head), 0)));
-        id := E'\n' || translate(replace(encode(head, 'escape'), E'\r\n', E'\n'), E'\r', E'\n');
-        id := substring(split_part(id, E'\n\n', 1)
-            FROM '(?i)(?:\n|^\n\\357\\273\\277)message-id[ \t]*:(?:[ \t]|\n[ \t])*(\S+)');
+        id := substring(mailer.header_lines(raw) FROM '(?i)\nmessage-id[ \t]*:[ \t]*(\S+)');
         RETURN left(replace(id, '\\', '\'), 900);
     END IF;
     SELECT btrim(mailer.trimmed(h.value), '<>') INTO id FROM jsonb_each_text(headers) h WHERE lower(h.key) = 'message-id';
