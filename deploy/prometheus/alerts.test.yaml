@@ -6,10 +6,12 @@ tests:
     input_series:
       - {series: 'mailer_messages{job="mailer", instance="a", queue="news", state="parked"}', values: 2x70}
       - {series: 'mailer_messages{job="mailer", instance="b", queue="news", state="parked"}', values: 2x70}
-      - {series: 'mailer_messages{job="mailer", instance="a", queue="news", state="failed"}', values: 2x70}
-      - {series: 'mailer_messages{job="mailer", instance="b", queue="news", state="failed"}', values: 2x70}
+      - {series: 'mailer_mendable_messages{job="mailer", instance="a", queue="news"}', values: 2x70}
+      - {series: 'mailer_mendable_messages{job="mailer", instance="b", queue="news"}', values: 2x70}
       - {series: 'mailer_oldest_due_seconds{job="mailer", instance="a", queue="news"}', values: 1000x70}
       - {series: 'mailer_oldest_due_seconds{job="mailer", instance="b", queue="news"}', values: 1000x70}
+      - {series: 'mailer_overdue_seconds{job="mailer", instance="a"}', values: 900x70}
+      - {series: 'mailer_overdue_seconds{job="mailer", instance="b"}', values: 900x70}
       - {series: 'mailer_relay_held{job="mailer", instance="a", relay="ses"}', values: 1x70}
       - {series: 'mailer_relay_held{job="mailer", instance="b", relay="ses"}', values: 1x70}
       - {series: 'mailer_senders_held{job="mailer", instance="a", relay="ses"}', values: 1x70}
@@ -62,6 +64,18 @@ tests:
           - exp_labels: {job: mailer, severity: critical}
             exp_annotations: {summary: "A worker cannot use the database. Run: mailer check"}
 
+  - name: the first expiry alerts, and the alert ends with the series
+    interval: 1m
+    input_series:
+      - {series: 'mailer_dropped_messages{job="mailer", instance="a", queue="news", cause="expired"}', values: _x5 1x5 stale}
+    alert_rule_test:
+      - alertname: MailerMailExpired
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: mailer, queue: news, severity: warning}
+            exp_annotations: {summary: "Mail expired unsent in queue news. Run: mailer list --cause expired"}
+      - {alertname: MailerMailExpired, eval_time: 12m, exp_alerts: []}
+
   - name: no worker
     interval: 1m
     alert_rule_test:
@@ -71,9 +85,12 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No worker is being scraped. Run: mailer status"}
 
-  - name: two workers that see a wait of 10 minutes give no alert
+  - name: two workers that see a wait of 10 minutes, unknown users and suppressed mail give no alert
     interval: 1m
     input_series:
+      - {series: 'mailer_overdue_seconds{job="mailer", instance="a"}', values: 900x70}
+      - {series: 'mailer_messages{job="mailer", instance="a", queue="news", state="failed"}', values: 2x70}
+      - {series: 'mailer_dropped_messages{job="mailer", instance="a", queue="news", cause="suppressed"}', values: 2x70}
       - {series: 'mailer_oldest_due_seconds{job="mailer", instance="a", queue="news"}', values: 600x70}
       - {series: 'mailer_database_up{job="mailer", instance="a"}', values: 1x70}
       - {series: 'mailer_relay_held{job="mailer", instance="a", relay="ses"}', values: 0x70}

@@ -10,14 +10,21 @@ groups:
           summary: "Mail is parked in queue {{ $labels.queue }}. Run: mailer list --status parked"
 
       - alert: MailerDeadLetters
-        expr: max by (job, queue) (mailer_messages{state="failed"}) > 0
+        expr: max by (job, queue) (mailer_mendable_messages) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "Failed mail awaits a decision in queue {{ $labels.queue }}. Run: mailer list --status failed"
 
+      # The gauge covers a day, so this fires at the first expiry and ends by itself.
+      - alert: MailerMailExpired
+        expr: max by (job, queue) (mailer_dropped_messages{cause="expired"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Mail expired unsent in queue {{ $labels.queue }}. Run: mailer list --cause expired"
+
       - alert: MailerMailOverdue
-        expr: max by (job, queue) (mailer_oldest_due_seconds) > 900
+        expr: max by (job, queue) (mailer_oldest_due_seconds) > on (job) group_left min by (job) (mailer_overdue_seconds)
         for: 1m
         labels: {severity: critical}
         annotations:

@@ -50,7 +50,7 @@ def check(as_json: bool) -> None:
         settings = config.load()
         shown, retries = summary.shown_settings(settings), summary.schedule(settings.backoff)
         findings += asyncio.run(_try_all(settings))
-        Sentry().close()  # It only reads the DSN.
+        findings.append(_alerting(settings))
     except BadSetting as error:
         findings.append(Finding("failed", "settings", str(error)))
     ok = all(finding.status != "failed" for finding in findings)
@@ -59,6 +59,14 @@ def check(as_json: bool) -> None:
     else:
         _print(shown, retries, findings)
     sys.exit(0 if ok else 1)
+
+
+def _alerting(settings: config.Settings) -> Finding:
+    ways = {"Sentry": Sentry().is_on, "Prometheus": settings.metrics_listen}
+    if used := [name for name, is_set in ways.items() if is_set]:
+        return Finding("ok", "alerts", f"set up for {' and '.join(used)}; none was sent")
+    fix = "Set SENTRY_DSN on the workers, or MAILER_METRICS_LISTEN for Prometheus."
+    return Finding("warning", "alerts", "none are set up, so nobody is told when mail fails or stops", fix)
 
 
 async def _try_all(settings: config.Settings) -> list[Finding]:

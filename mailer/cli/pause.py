@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import click
 
+from mailer import attention
 from mailer.cli import inputs, layout
 from mailer.cli.output import json_option, plain, print_json
 from mailer.cli.session import with_database
 from mailer.store.database import Database
-from mailer.store.overview import Overview, Pause, PauseKind, overview, set_pause
-from mailer.wording import age
+from mailer.store.overview import Overview, PauseKind, overview, set_pause
 
 _NAMES_SHOWN = 10
 
@@ -42,8 +42,9 @@ def pause(queue: str | None, relay: str | None, reason: str | None, as_json: boo
     if as_json:
         print_json({"changed": changed, "warning": warning, "pauses": state.pauses})
         return
-    click.echo(plain(f"{_subject(kind, name)} {'is' if changed else 'was already'} paused. To go on:"))
-    layout.suggest(_resume_command(kind, name), indent=2)
+    subject = attention.pause_subject(kind, name)
+    click.echo(plain(f"{subject} {'is' if changed else 'was already'} paused. To go on:"))
+    layout.suggest(attention.resume_command(kind, name), indent=2)
     if warning:
         click.secho(plain(f"Warning: {warning}"), fg="yellow", err=True)
 
@@ -67,28 +68,9 @@ def resume(queue: str | None, relay: str | None, as_json: bool) -> None:
         click.echo("Workers now try the mail that is held.")
     if state.pauses:
         layout.heading("Still paused")
-    for other in state.pauses:
-        layout.paragraph(describe(other, state))
-        layout.suggest(resume_command(other))
-
-
-def describe(pause: Pause, state: Overview) -> str:
-    why = f": {pause.reason}" if pause.reason else "."
-    return (
-        f"{_subject(pause.kind, pause.name)} was paused {age(state.age(pause.at))} ago by {pause.actor}{why}"
-    )
-
-
-def resume_command(pause: Pause) -> str:
-    return _resume_command(pause.kind, pause.name)
-
-
-def _resume_command(kind: PauseKind, name: str) -> str:
-    return layout.command("resume", *(() if kind == "all" else (f"--{kind}", name)))
-
-
-def _subject(kind: PauseKind, name: str) -> str:
-    return "All sending" if kind == "all" else f"{kind.capitalize()} {name}"
+    for other in attention.pauses(state):
+        layout.paragraph(other.text)
+        layout.suggest(other.command)
 
 
 def _scope(queue: str | None, relay: str | None) -> tuple[PauseKind, str]:

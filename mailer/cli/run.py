@@ -1,4 +1,3 @@
-import contextlib
 import gc
 import sys
 
@@ -10,6 +9,7 @@ from mailer import config
 from mailer.cli import inputs
 from mailer.telemetry import logs
 from mailer.telemetry.sentry import Sentry
+from mailer.worker.starting import report_failed_start
 from mailer.worker.worker import Worker
 
 
@@ -25,6 +25,16 @@ from mailer.worker.worker import Worker
 )
 def run(drain: bool, queues: tuple[str, ...]) -> None:
     """Deliver mail until SIGTERM. Any number of workers can share a database."""
+    logs.configure("info")  # Until the settings are read.
+    sentry = Sentry()
+    try:
+        sys.exit(_work(sentry, list(queues), drain=drain))
+    except Exception as error:  # A worker that has started reports its own crash, and returns.
+        uvloop.run(report_failed_start(error, sentry))
+        raise
+
+
+def _work(sentry: Sentry, queues: list[str], *, drain: bool) -> int:
     settings = config.load()
     logs.configure(settings.log_level)
     for name, meant in config.unknown_variables().items():
@@ -32,5 +42,4 @@ def run(drain: bool, queues: tuple[str, ...]) -> None:
     # Mail makes many short-lived objects and few cycles. By default, collecting takes a twentieth of the CPU.
     gc.freeze()
     gc.set_threshold(20_000)
-    with contextlib.closing(Sentry()) as sentry:
-        sys.exit(uvloop.run(Worker(settings, sentry, list(queues)).run(drain=drain)))
+    return uvloop.run(Worker(settings, sentry, queues).run(drain=drain))

@@ -33,7 +33,7 @@ def web(listen: str | None) -> None:
         click.echo(f"Review page: {url}" + ("" if given else f"\nPassword, for this run: {password}"))
 
     logs.configure(settings.log_level)
-    uvloop.run(serve(settings.database_url, host, port, password, announce))
+    uvloop.run(serve(settings.database_url, host, port, password, config.overdue_seconds(), announce))
 
 
 def _password(settings: config.Settings) -> str | None:

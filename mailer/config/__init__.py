@@ -8,10 +8,18 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-__all__ = ["Relay", "Settings", "database_url", "load", "setting_name", "unknown_variables"]
+__all__ = [
+    "Relay",
+    "Settings",
+    "database_url",
+    "load",
+    "overdue_seconds",
+    "setting_name",
+    "unknown_variables",
+]
 
 if TYPE_CHECKING:
-    from mailer.config.loading import load, setting_name, unknown_variables
+    from mailer.config.loading import load, overdue_seconds, setting_name, unknown_variables
     from mailer.config.relay import Relay
     from mailer.config.settings import Settings
 else:

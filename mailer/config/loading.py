@@ -1,5 +1,6 @@
 """Reading settings, and saying in one line what is wrong with them."""
 
+import contextlib
 import difflib
 import os
 import tomllib
@@ -88,6 +89,16 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
     _check_routes(settings)
     settings.rules = _rules(file)
     return settings
+
+
+def overdue_seconds(environ: Mapping[str, str] = os.environ) -> float | None:
+    """If it is set for this command. No other setting is read, so none can stop the command."""
+    fields = ["overdue_seconds"]
+    given = _from_environment(environ, fields)
+    if not given:
+        with contextlib.suppress(BadSetting):  # The file holds passwords, and may be for workers only.
+            given = _from_table(_file(environ), fields, "")
+    return _build(Settings, given, "settings").overdue_seconds if given else None
 
 
 def unknown_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:

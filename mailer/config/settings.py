@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from mailer.config.relay import Relay
-from mailer.config.values import Count, Listen, Retention, Seconds, SecondsOrZero, Text
+from mailer.config.values import OVERDUE_SECONDS, Count, Listen, Retention, Seconds, SecondsOrZero, Text
 from mailer.policy.backoff import Backoff
 from mailer.policy.rates import parse_rates
 from mailer.policy.replies import Rule
@@ -35,7 +35,7 @@ class Settings(Struct, kw_only=True):
     keep_content_seconds: Retention | UnsetType | None = UNSET
     keep_history_seconds: Retention | UnsetType | None = UNSET
     remind_seconds: Seconds = 3600.0
-    overdue_seconds: Seconds = 900.0
+    overdue_seconds: Seconds = OVERDUE_SECONDS
     sentry_monitor: Annotated[str, Meta(pattern=r"^[\w-]{1,50}$", description="a monitor's slug")] | None = (
         None
     )

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+OVERDUE_SECONDS = 900.0  # The default, which commands also use when no worker runs.
+
 _CENTURY = 100 * 366 * 86400
 
 Seconds = Annotated[float, Meta(gt=0, le=_CENTURY, description="a number of seconds above 0")]

@@ -33,6 +33,24 @@ class Undecided(Struct):
     example: int
 
 
+class Failures(Struct):
+    """Failed messages, grouped by the causes of all their failed recipients."""
+
+    queue: str
+    causes: list[str]
+    count: int
+    since: datetime
+    example: int
+
+
+class Dropped(Struct):
+    """Messages of the last day with a recipient who expired, or was suppressed."""
+
+    queue: str
+    cause: Literal["expired", "suppressed"]
+    count: int
+
+
 class Holdup(Struct):
     """Why mail waits for a relay."""
 
@@ -64,9 +82,10 @@ class Presence(Struct):
     relays: list[str]
     holds: list[Holdup]
     routes: Routes
+    overdue_seconds: float | None = None  # An older worker does not say.
 
 
-class LiveWorker(Presence):
+class LiveWorker(Presence, kw_only=True):
     id: UUID
     started_at: datetime
     seen_at: datetime
@@ -88,9 +107,15 @@ class Overview(Struct):
     workers: list[LiveWorker]
     pauses: list[Pause]
     settings: Stored
+    # Counts that were kept from before an upgrade lack these.
+    failures: list[Failures] = []
+    dropped: list[Dropped] = []
 
     def count(self, status: str) -> int:
         return sum(group.count for group in self.undecided if group.status == status)
+
+    def count_dropped(self, cause: str) -> int:
+        return sum(group.count for group in self.dropped if group.cause == cause)
 
     def age(self, since: datetime | None) -> float:
         return max((self.now - since).total_seconds(), 0.0) if since else 0.0

@@ -7,6 +7,15 @@ import msgspec
 
 from mailer.store.database import Database
 from mailer.store.overview import Presence
+from mailer.telemetry.alerts import Alert
+
+
+class Loan(msgspec.Struct):
+    """An alert that this worker alone is to send."""
+
+    alert: Alert
+    until: str
+    taken: bool = False  # By Sentry.
 
 
 class Pruned(NamedTuple):
@@ -22,9 +31,25 @@ async def report(database: Database, worker: UUID, state: Presence | None) -> No
     )
 
 
-async def trade_alerts(database: Database, alerts: str, *, leaving: bool) -> list[str]:
-    """Takes a JSON array of alerts, and returns those that this worker is to send."""
-    return [row[0] for row in await database.fetch("SELECT mailer.trade_alerts($1, $2)", alerts, leaving)]
+async def trade_alerts(
+    database: Database,
+    new: list[Alert],
+    returned: Loan | None,
+    seconds: float | None,
+    skipped_keys: set[str],
+    *,
+    leaving: bool,
+) -> Loan | None:
+    """Hands in new alerts and the last loan. Borrows the next alert for `seconds`, unless that is None."""
+    loan = await database.value(
+        "SELECT mailer.trade_alerts($1, $2, $3, $4, $5)",
+        msgspec.json.encode(new).decode(),
+        returned and msgspec.json.encode(returned).decode(),
+        seconds,
+        list(skipped_keys),
+        leaving,
+    )
+    return msgspec.json.decode(loan, type=Loan) if loan else None
 
 
 async def prune(database: Database, most: int) -> Pruned:

@@ -7,7 +7,7 @@ import structlog
 from msgspec import Struct
 
 from mailer.errors import SchemaTooOld
-from mailer.telemetry.privacy import frames_of
+from mailer.telemetry.privacy import frames_of, gist_of
 
 log = structlog.get_logger()
 
@@ -66,32 +66,13 @@ class Alerts:
             Alert("database", "A worker cannot use the database", "mailer check", extra={"detail": error})
         )
 
-    def undecided(self, parked: int, failed: int, every: float) -> None:
-        command = f"mailer list --status {'parked' if parked else 'failed'}"
-        self.add(
-            Alert(
-                "undecided",
-                "Mail awaits a decision",
-                command,
-                every,
-                extra={"parked": parked, "failed": failed},
-            )
-        )
-
-    def overdue(self, queue: str, due: int, oldest_seconds: float, every: float) -> None:
-        extra = {"due": due, "oldest_seconds": round(oldest_seconds)}
-        self.add(
-            Alert(
-                f"overdue/{queue}", f"Mail is overdue in queue {queue}", "mailer status", every, extra=extra
-            )
-        )
-
-    def unserved(self, queue: str, every: float) -> None:
-        self.add(Alert(f"unserved/{queue}", f"No worker serves queue {queue}", "mailer status", every))
-
     def not_migrated(self, problem: str, every: float) -> None:
         title = "A worker waits for the schema to be migrated"
         self.add(Alert("schema", title, "mailer migrate", every, extra={"detail": problem}))
+
+    def not_started(self, error: Exception) -> None:
+        title = f"A worker could not start: {gist_of(error)}"
+        self.add(Alert(f"start/{type(error).__name__}", title, "mailer check"))
 
     def crashed(self, error: BaseException) -> None:
         name, frames = type(error).__name__, frames_of(error)

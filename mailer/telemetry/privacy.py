@@ -3,6 +3,8 @@
 import re
 import traceback
 
+from mailer.errors import BadSetting, MailerError
+
 
 def domain_of(address: str) -> str:
     _, at, domain = address.rpartition("@")
@@ -28,6 +30,15 @@ def codes_of(reply: str) -> str | None:
     """ "550 5.1.1" from a reply, whose text may quote a recipient or a subject."""
     found = re.match(r"\d{3}(?: [245]\.\d{1,3}\.\d{1,3}\b)?", reply)
     return found[0] if found else None
+
+
+def gist_of(error: Exception) -> str:
+    if isinstance(error, BadSetting):  # Its text may quote the value, or a piece of the file.
+        name = re.search(r"\bMAILER_[A-Z_]+", str(error))
+        return f"{name[0] if name else 'a setting'} cannot be used"
+    if isinstance(error, MailerError):
+        return without_addresses(getattr(error, "summary", str(error)))
+    return f"an unexpected {type(error).__name__}"
 
 
 def frames_of(error: BaseException) -> list[dict[str, object]]:

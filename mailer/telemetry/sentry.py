@@ -1,54 +1,94 @@
-"""A Sentry client that sends the events it is given, and gathers nothing by itself."""
+"""A Sentry client that sends the events it is given, tells whether each was taken, and gathers nothing."""
 
+import asyncio
+import concurrent.futures
 import os
+import threading
 import uuid
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from mailer.errors import BadSetting
 from mailer.telemetry.alerts import Alert
 
-_FLUSH_SECONDS = 2.0
+if TYPE_CHECKING:
+    import sentry_sdk
+
 _CHECK_IN = "check_in"
+_ANSWER_SECONDS = 10
+
+
+class NotTaken(NamedTuple):
+    reason: str  # In the SDK's words: status_503, network or self_rate_limits.
+
+    @property
+    def blames_the_dsn(self) -> bool:
+        return self.reason.startswith("status_4") and self.reason not in ("status_408", "status_429")
 
 
 class Sentry:
-    """Does nothing without SENTRY_DSN. Events leave from the SDK's own thread, so sending never blocks."""
+    """It is on if SENTRY_DSN is set."""
 
     def __init__(self) -> None:
-        self._client = None
-        if not (dsn := os.environ.get("SENTRY_DSN", "").strip()):
-            return
-        import sentry_sdk  # It takes 0.1 s to import.
-
-        try:
-            self._client = sentry_sdk.Client(
-                dsn=dsn,
-                environment=os.environ.get("SENTRY_ENVIRONMENT", "").strip() or None,
-                release=f"mailer@{version('mailer')}",
-                # The defaults send local variables, SQL parameters and argv.
-                default_integrations=False,
-                auto_enabling_integrations=False,
-                attach_stacktrace=False,
-                auto_session_tracking=False,
-                send_client_reports=False,
-                max_breadcrumbs=0,
-                spotlight=False,  # SENTRY_SPOTLIGHT would post each event from the event loop, and wait.
-            )
-        except ValueError:
-            raise BadSetting("SENTRY_DSN must look like https://key@host/project-number") from None
+        self._dropped: list[str] = []
+        dsn = os.environ.get("SENTRY_DSN", "").strip()
+        self._client = _client(dsn, self._dropped.append) if dsn else None
 
     @property
     def is_on(self) -> bool:
         return self._client is not None
 
-    def send(self, alert: Alert) -> None:
-        if self._client:
-            self._client.capture_event(cast(Any, _event(alert)))
+    async def send(self, alert: Alert) -> NotTaken | None:
+        """One at a time, because the SDK does not say which event it dropped."""
+        answer: concurrent.futures.Future[NotTaken | None] = concurrent.futures.Future()
+        answer.set_running_or_notify_cancel()
 
-    def close(self) -> None:
-        if self._client:
-            self._client.close(timeout=_FLUSH_SECONDS)
+        def post() -> None:
+            try:
+                answer.set_result(self._post(alert))
+            except Exception as error:
+                answer.set_result(NotTaken(type(error).__name__))
+
+        # An exit would wait for an executor's thread, and does not wait for a daemon.
+        threading.Thread(target=post, name="sentry", daemon=True).start()
+        return await asyncio.wrap_future(answer)
+
+    def _post(self, alert: Alert) -> NotTaken | None:
+        assert self._client
+        self._dropped.clear()
+        self._client.capture_event(cast(Any, _event(alert)))
+        # A flush that times out looks like one that succeeded, so only the request may time out.
+        self._client.flush(timeout=threading.TIMEOUT_MAX / 2)
+        return NotTaken(self._dropped[0]) if self._dropped else None
+
+
+def _client(dsn: str, on_drop: Callable[[str], None]) -> "sentry_sdk.Client":
+    import sentry_sdk  # It takes 0.1 s to import.
+
+    class Transport(sentry_sdk.HttpTransport):
+        TIMEOUT = _ANSWER_SECONDS
+
+        def on_dropped_event(self, reason: str) -> None:
+            on_drop(reason)
+
+    try:
+        return sentry_sdk.Client(
+            dsn=dsn,
+            transport=Transport,
+            environment=os.environ.get("SENTRY_ENVIRONMENT", "").strip() or None,
+            release=f"mailer@{version('mailer')}",
+            # The defaults send local variables, SQL parameters and argv.
+            default_integrations=False,
+            auto_enabling_integrations=False,
+            attach_stacktrace=False,
+            auto_session_tracking=False,
+            send_client_reports=False,
+            max_breadcrumbs=0,
+            spotlight=False,  # SENTRY_SPOTLIGHT would post each event to a second place.
+        )
+    except ValueError:
+        raise BadSetting("SENTRY_DSN must look like https://key@host/project-number") from None
 
 
 def check_in(monitor: str) -> Alert:

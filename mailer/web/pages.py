@@ -4,6 +4,7 @@ import asyncio
 
 from aiohttp import web
 
+from mailer.attention import concerns
 from mailer.store.database import Database
 from mailer.store.history import history
 from mailer.store.overview import outcomes_by_hour, overview
@@ -18,16 +19,25 @@ PAGE_SIZE = 50
 
 
 class Pages:
-    def __init__(self, database: Database, runs: Runs) -> None:
+    def __init__(self, database: Database, runs: Runs, overdue_seconds: float | None) -> None:
         self._database = database
         self._runs = runs
+        self._overdue_seconds = overdue_seconds
         self._previewing = asyncio.Semaphore(2)  # Each may hold a whole `raw` in memory.
 
     async def overview(self, request: web.Request) -> web.Response:
         span = forms.one_of({"span": "day", **forms.queried(request)}, "span", SPANS)
         state = await overview(self._database)
         drawn = chart(await outcomes_by_hour(self._database), state.now, SPANS[span])
-        return render(request, "overview", state=state, chart=drawn, span=span, runs=self._runs.newest(5))
+        return render(
+            request,
+            "overview",
+            state=state,
+            concerns=concerns(state, self._overdue_seconds),
+            chart=drawn,
+            span=span,
+            runs=self._runs.newest(5),
+        )
 
     async def failures(self, request: web.Request) -> web.Response:
         return render(request, "failures", state=await overview(self._database))

@@ -36,9 +36,9 @@ _HEADERS = {
 _MESSAGE = "/messages/{id:[0-9]{1,18}}"  # Fits a bigint.
 
 
-def application(database: Database, password: str) -> web.Application:
+def application(database: Database, password: str, overdue_seconds: float | None = None) -> web.Application:
     gate, runs = Gate(password), Runs(database)
-    pages, decisions = Pages(database, runs), Decisions(database, runs)
+    pages, decisions = Pages(database, runs, overdue_seconds), Decisions(database, runs)
     app = web.Application(middlewares=[_explain_failures, gate.guard], client_max_size=64 * 1024)
     app.add_routes(
         [
@@ -62,7 +62,14 @@ def application(database: Database, password: str) -> web.Application:
     return app
 
 
-async def serve(url: str, host: str, port: int, password: str, announce: Callable[[str], None]) -> None:
+async def serve(
+    url: str,
+    host: str,
+    port: int,
+    password: str,
+    overdue_seconds: float | None,
+    announce: Callable[[str], None],
+) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -72,7 +79,8 @@ async def serve(url: str, host: str, port: int, password: str, announce: Callabl
         except DatabaseError as error:  # The pages say so, until it is back.
             log.warning("database_unavailable", error=error.summary)
         # No access log: a URL can hold an address.
-        runner = web.AppRunner(application(database, password), access_log=None, shutdown_timeout=3)
+        app = application(database, password, overdue_seconds)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=3)
         await runner.setup()
         try:
             try:

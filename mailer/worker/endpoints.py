@@ -6,6 +6,7 @@ from time import monotonic
 
 from aiohttp import web
 
+from mailer.attention import mendable
 from mailer.errors import BadSetting
 from mailer.telemetry.metrics import Metrics, Reading
 from mailer.telemetry.privacy import codes_of, domain_of
@@ -130,8 +131,19 @@ class Endpoints:
             )
         for group in state.undecided:
             messages[group.queue, group.status] += group.count
+        to_mend: Counter[tuple[str, ...]] = Counter()
+        for failures in mendable(state):
+            to_mend[(failures.queue,)] += failures.count
         return [
             Reading("messages", "Unfinished messages, over all workers.", ("queue", "state"), messages),
+            Reading("mendable_messages", "Failed messages that may be worth a retry.", ("queue",), to_mend),
+            Reading(
+                "dropped_messages",
+                "Messages of the last day with an expired or a suppressed recipient.",
+                ("queue", "cause"),
+                {(group.queue, group.cause): group.count for group in state.dropped},
+            ),
+            Reading("overdue_seconds", "MAILER_OVERDUE_SECONDS.", (), {(): self._reminders.overdue_seconds}),
             Reading(
                 "oldest_due_seconds",
                 "How long the oldest due message has waited.",

@@ -1,15 +1,23 @@
-"""What a worker needs before it claims: a schema that serves it, and its database connections."""
+"""What a worker needs before it claims: a schema that serves it, and its database connections.
+
+If it cannot start, it tells Sentry.
+"""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Sequence
 from time import monotonic
 
 import structlog
 
-from mailer.errors import MailerError, SchemaTooOld
+from mailer import config
+from mailer.errors import BadSetting, MailerError, SchemaTooOld
 from mailer.store import schema
 from mailer.store.database import Database, DatabaseError
+from mailer.telemetry.alerts import Alerts
+from mailer.telemetry.sentry import Sentry
 from mailer.worker.tasks import wait_for
+from mailer.worker.upkeep.alert_sender import AlertSender
 
 log = structlog.get_logger()
 
@@ -49,3 +57,14 @@ async def take_connections(databases: Sequence[Database]) -> None:
             raise MailerError(
                 f"a worker needs {len(databases)} database connections, and got only {count}: {error.problem}"
             ) from None
+
+
+async def report_failed_start(error: Exception, sentry: Sentry) -> None:
+    """Through the database if it can, so that a worker which is restarted in a loop alerts once."""
+    alerts, database = Alerts(), None
+    alerts.not_started(error)
+    with contextlib.suppress(BadSetting):
+        database = Database(config.database_url(), size=1)
+    await AlertSender(database, alerts, sentry).leave()
+    if database:
+        database.close()

@@ -90,7 +90,9 @@ class Worker:
         self._reaper = Reaper(
             self._database, stored, settings.backoff, reporter, wake, Outage("upkeep", alerts)
         )
-        self._heartbeat = Heartbeat(self._database, routes, self._statuses, Outage("report", alerts))
+        self._heartbeat = Heartbeat(
+            self._database, routes, self._statuses, settings.overdue_seconds, Outage("report", alerts)
+        )
         self._pruner = Pruner(for_slow_work, stored, reporter, Outage("prune", alerts))
         self._reminders = Reminders(for_slow_work, settings, alerts)
         self._alert_sender = AlertSender(for_slow_work, alerts, sentry)
@@ -104,7 +106,7 @@ class Worker:
             for database in self._databases:
                 stack.callback(database.close)
             stack.callback(self._loader.close)
-            stack.callback(self._alert_sender.send_alone, leaving=True)
+            await stack.enter_async_context(self._alert_sender.running(self._task_died))
             stack.push_async_callback(self._tasks.cancel_all)
             try:
                 if self._settings.metrics_listen:
@@ -137,7 +139,6 @@ class Worker:
 
     def _not_migrated(self, problem: str) -> None:
         self._alerts.not_migrated(problem, self._settings.remind_seconds)
-        self._alert_sender.send_alone(leaving=False)
 
     async def _open_endpoints(self, listen: str, stack: contextlib.AsyncExitStack) -> None:
         from mailer.telemetry.metrics import Metrics
@@ -166,7 +167,8 @@ class Worker:
         start("commit", self._commits.write())
         start("leases", self._commits.renew_leases())
         claiming = start("claim", self._claim_loop.run(drain=drain))
-        reporting = [start("alerts", self._alert_sender.run()), start("heartbeat", self._heartbeat.run())]
+        reporting = start("heartbeat", self._heartbeat.run())
+        self._alerts.news.set()  # An earlier worker may have left some unsent.
         watch_every = min(_WATCH_EVERY, self._settings.backoff.free_cap)
         background = [
             start("reap", self._reaper.run(self._settings.lease_seconds, self._stop)),
@@ -189,7 +191,7 @@ class Worker:
         await until_done(start("hand over", self._hand_over()), timeout=time_left)
         if drained:
             await until_done(start("catch up", self._catch_up()), self._stop)
-        await until_done(start("leave", self._leave(*reporting)), timeout=_GOODBYE)
+        await until_done(start("leave", self._leave(reporting)), timeout=_GOODBYE)
         if held:
             log.error("mail_left_behind_a_hold")
         if len(self._commits):
@@ -210,10 +212,8 @@ class Worker:
                 pass
             await self._reminders.once()
 
-    async def _leave(self, alerting: asyncio.Task[None], reporting: asyncio.Task[None]) -> None:
+    async def _leave(self, reporting: asyncio.Task[None]) -> None:
         await cancel([reporting])
-        self._alert_sender.stop()
-        await asyncio.wait([alerting])
         await self._heartbeat.say_goodbye()
 
     async def _shut_down(self, claiming: asyncio.Task[None], deadline: float) -> None:

@@ -1,7 +1,25 @@
 -- Looking at all the mail at once, at a cost that does not grow with it.
 
--- Counts waiting mail and mail that awaits a decision. Small counts are always fresh. Large ones are kept for
--- 15 s, or longer if they are huge; a worker renews them `ahead` of time, so that readers do not wait.
+-- Messages that changed in the last day, and have a recipient who expired or was suppressed. Only a message whose
+-- recipients' replies differ needs them read.
+CREATE FUNCTION mailer.count_dropped() RETURNS TABLE (queue text, cause text, count bigint) LANGUAGE sql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+    WITH recent AS (
+        SELECT id, queue, status, cause, mixed FROM mailer.summary
+        WHERE status <> 'sent' AND (cause IN ('expired', 'suppressed') OR mixed) AND changed_at > now() - interval '24 hours'
+        ORDER BY changed_at  -- Only `summary_dropped` gives this order, so it is used whatever the statistics say.
+    )
+    SELECT queue, cause, count(*) FROM (
+        SELECT queue, status, cause FROM recent WHERE NOT mixed
+        UNION ALL
+        SELECT queue, r.status, r.cause
+        FROM recent, LATERAL (SELECT DISTINCT status, cause FROM mailer.recipient WHERE outbox_id = recent.id) r WHERE mixed
+    ) found
+    WHERE status = 'expired' OR status = 'cancelled' AND cause = 'suppressed' GROUP BY 1, 2
+$$;
+
+-- Counts mail that waits, awaits a decision or was lately dropped. Small counts are always fresh. Large ones are kept
+-- for 15 s, or longer if they are huge; a worker renews them `ahead` of time, so that readers do not wait.
 CREATE FUNCTION mailer.take_census(ahead boolean = false) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     result jsonb;
@@ -19,17 +37,28 @@ BEGIN
             count(token) AS sending,
             min(due_at) FILTER (WHERE token IS NULL AND due_at <= now()) AS due_since
         FROM mailer.pending GROUP BY queue
+    ), failures AS (
+        SELECT queue, coalesce(failure, '') AS cause,
+            CASE WHEN mixed THEN ARRAY(
+                SELECT DISTINCT coalesce(r.cause, '') FROM mailer.recipient r WHERE r.outbox_id = s.id AND r.status = 'failed' ORDER BY 1
+            ) ELSE ARRAY[coalesce(failure, '')] END AS causes,
+            count(*), min(changed_at) AS since, max(id) AS example
+        FROM mailer.summary s WHERE failed GROUP BY 1, 2, 3
+    ), dropped AS (
+        SELECT * FROM mailer.count_dropped()
     ), undecided AS (
         SELECT queue, 'parked' AS status, coalesce(cause, '') AS cause, count(*), min(changed_at) AS since, max(id) AS example
         FROM mailer.summary WHERE parked GROUP BY 1, 3
         UNION ALL
-        SELECT queue, 'failed', coalesce(failure, ''), count(*), min(changed_at), max(id)
-        FROM mailer.summary WHERE failed GROUP BY 1, 3
+        SELECT queue, 'failed', cause, sum(count)::bigint, min(since), max(example) FROM failures GROUP BY 1, 3
     )
     SELECT jsonb_build_object('counted_at', now(),
             'queues', (SELECT coalesce(jsonb_agg(q ORDER BY queue), '[]') FROM queues q),
+            'failures', (SELECT coalesce(jsonb_agg(f), '[]') FROM failures f),
+            'dropped', (SELECT coalesce(jsonb_agg(d ORDER BY cause, count DESC), '[]') FROM dropped d),
             'undecided', (SELECT coalesce(jsonb_agg(u ORDER BY status DESC, count DESC), '[]') FROM undecided u)),
         coalesce((SELECT sum(q.total) FROM queues q), 0) + coalesce((SELECT sum(count) FROM undecided), 0)
+            + coalesce((SELECT sum(count) FROM dropped), 0)
     INTO result, total;
     IF total > 5000 THEN
         UPDATE mailer.census SET taken_at = now(), good_for = greatest(15, total / 20000) * interval '1 second', counts = result;

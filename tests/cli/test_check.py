@@ -33,6 +33,18 @@ async def test_a_good_setup(mailer, certificate, ca_file):
     assert relay.begun == []
 
 
+async def test_it_warns_when_nobody_would_be_alerted(mailer, relay, sentry):
+    for settings, status in [
+        ({}, "warning"),
+        ({"sentry_dsn": sentry.dsn}, "ok"),
+        ({"metrics_listen": "127.0.0.1:9464"}, "ok"),
+    ]:
+        result = await mailer("check", "--json", smtp_url=relay.url, **settings)
+        assert [c["status"] for c in result.json["checks"] if c["subject"] == "alerts"] == [status]
+        assert result.exit_code == 0
+    assert sentry.text == ""
+
+
 async def test_every_setting_of_a_relay_in_a_file_is_shown(mailer, relay, tmp_path):
     file = tmp_path / "mailer.toml"
     file.write_text(f'connections = 7\n[relays.main]\nurl = "{relay.url}"\n')

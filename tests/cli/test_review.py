@@ -1,11 +1,17 @@
 """`status`, `list` and `show`."""
 
+import re
 import shlex
 
 import pytest
 
+from tests.benchmarks.seeding import forget_statistics, seed
 from tests.support.ledger import addresses
 from tests.support.waiting import eventually
+
+
+async def run(mailer, command):
+    return (await mailer(*shlex.split(command)[1:], "--json")).json
 
 
 async def test_status_of_an_idle_database(mailer):
@@ -22,10 +28,84 @@ async def test_status_leads_with_trouble_and_its_commands_work(db, mailer, troub
     assert [(q["queue"], q["due"], q["later"]) for q in state["queues"]] == [("default", 1, 1)]
     assert text.startswith("Needs attention\n  ! No worker is running, with 1 message due.\n    mailer run\n")
     assert all(group["cause"] in text for group in state["undecided"])
-    _, *to_review = state["attention"]
-    assert len(to_review) == 2
-    for concern in to_review:
-        assert len((await mailer(*shlex.split(concern["command"])[1:], "--json")).json["messages"]) == 2
+    assert [concern["kind"] for concern in state["attention"]] == ["no_worker", "parked"]
+    assert len((await run(mailer, state["attention"][1]["command"]))["messages"]) == 2
+
+
+async def test_failed_mail_needs_attention_only_if_some_of_it_can_be_mended(db, relay, workers, mailer):
+    relay.on("rcpt", "550 5.1.1 No such user", to="gone@example.com")
+    relay.on("rcpt", "552 5.2.2 Mailbox full", to="full@example.com")
+    await db.enqueue(to_addrs=["gone@example.com"])
+    await db.enqueue(to_addrs=["gone@example.com", "ann at example.com", "ann@example.com"])
+    await workers.drain(relay)
+    text = (await mailer("status")).stdout
+    assert text.startswith("Nothing needs attention.")
+    assert "unknown user" in text
+
+    both = await db.enqueue(to_addrs=["gone@example.com", "full@example.com"])
+    await workers.drain(relay)
+
+    state = (await mailer("status", "--json")).json
+    assert [(c["kind"], c["command"]) for c in state["attention"]] == [("failed", f"mailer show {both}")]
+    assert state["failed"] == 3
+
+
+async def test_status_counts_expired_and_suppressed_mail_for_a_day(db, relay, workers, mailer):
+    await db.execute("INSERT INTO mailer.suppressions (address) VALUES ('no@example.com')")
+    relay.on("rcpt", "550 5.1.1 No such user", to="gone@example.com")
+    for others in ([], ["ann@example.com"], ["gone@example.com"]):
+        await db.enqueue(to_addrs=[*others, "no@example.com"])
+    await db.fetch("SELECT mailer.cancel($1, 'not wanted')", await db.enqueue())
+    await workers.drain(relay)
+    text = (await mailer("status")).stdout
+    assert text.startswith("Nothing needs attention.")
+    assert re.search(r"3 +suppressed +default\n +mailer list --cause suppressed", text)
+
+    expired = await db.enqueue(expires_at=await db.fetchval("SELECT now()"))
+    await workers.drain(relay)
+    state = (await mailer("status", "--json")).json
+    [concern] = state["attention"]
+    assert (state["expired"], state["suppressed"]) == (1, 3)
+    assert [message["id"] for message in (await run(mailer, concern["command"]))["messages"]] == [expired]
+
+    await db.execute("UPDATE mailer.summary SET changed_at = now() - interval '25 hours'")
+    state = (await mailer("status", "--json")).json
+    assert (state["attention"], state["dropped"]) == ([], [])
+
+
+async def test_counting_dropped_mail_reads_no_history(db):
+    async with db.connect() as connection:
+        await seed(connection, finished=3000, waiting=0)
+    await db.execute("""
+        UPDATE mailer.summary SET status = 'expired', cause = 'expired' WHERE id <= 1000;
+        UPDATE mailer.summary SET changed_at = now() WHERE id <= 10""")
+    for prepare in (lambda db: db.execute("ANALYZE"), forget_statistics):
+        await prepare(db)
+        async with db.connect() as connection, connection.transaction():
+            assert await connection.fetchval("SELECT sum(count) FROM mailer.count_dropped()") == 10
+            read = """SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables
+                      WHERE relname IN ('summary', 'recipient')"""
+            assert await connection.fetchval(read) < 50
+
+
+async def test_status_agrees_with_the_workers_on_what_is_overdue(db, relay, workers, mailer, tmp_path):
+    async def is_overdue(**settings):
+        concerns = (await mailer("status", "--json", **settings)).json["attention"]
+        return "overdue" in [concern["kind"] for concern in concerns]
+
+    await mailer("pause")
+    await db.enqueue()
+    await db.execute("UPDATE mailer.pending SET due_at = now() - interval '2 minutes'")
+    (tmp_path / "mailer.toml").write_text("overdue_seconds = 60")
+    assert not await is_overdue()
+    assert await is_overdue(overdue_seconds=60)
+    assert await is_overdue(config=tmp_path / "mailer.toml")
+    assert not await is_overdue(config=tmp_path / "missing.toml")
+    assert "MAILER_OVERDUE_SECONDS must be" in (await mailer("status", overdue_seconds="soon")).stderr
+
+    workers.start(relay, overdue_seconds=60)
+    await eventually(is_overdue)
+    assert not await is_overdue(overdue_seconds=3600)
 
 
 async def test_status_says_why_a_relay_is_held(db, relay, workers, mailer):

@@ -46,6 +46,23 @@ async def test_metrics_count_the_mail_and_hold_nothing_private(db, relay, worker
     assert_nothing_private((await http.get("/metrics"))[1], db)
 
 
+async def test_metrics_count_what_was_dropped_or_can_be_mended_before_this_worker(db, relay, workers, http):
+    await db.execute("INSERT INTO mailer.suppressions (address) VALUES ('no@example.com')")
+    relay.on("rcpt", "550 5.1.1 No such user", to="gone@example.com")
+    relay.on("rcpt", "552 5.2.2 Mailbox full", to="full@example.com")
+    await db.enqueue_each([f"{name}@example.com" for name in ("no", "no", "gone", "full")])
+    await db.enqueue(queue="codes", expires_at=await db.fetchval("SELECT now()"))
+    await workers.drain(relay)
+
+    workers.start(relay, metrics_listen=http.listen, overdue_seconds=60)
+
+    await eventually(lambda: http.value("dropped_messages", queue="codes", cause="expired"), 1)
+    assert await http.value("dropped_messages", queue="default", cause="suppressed") == 2
+    assert await http.value("messages", state="failed") == 2
+    assert await http.value("mendable_messages", queue="default") == 1
+    assert await http.value("overdue_seconds") == 60
+
+
 async def test_a_worker_is_healthy_and_ready_without_its_relay(db, relay, workers, http):
     await relay.stop()
     await db.enqueue()

@@ -3,7 +3,6 @@
 import itertools
 import json
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 import sentry_sdk
@@ -12,6 +11,7 @@ from sentry_sdk.crons import capture_checkin
 from mailer.cli import main
 from mailer.store.database import Database, DatabaseError
 from mailer.telemetry.alerts import Alerts
+from mailer.telemetry.sentry import Sentry as Client
 from mailer.worker.outage import Outage
 from mailer.worker.upkeep.alert_sender import AlertSender
 from tests.support.sentry import Sentry
@@ -33,7 +33,7 @@ def check_ins(sentry):
 
 
 async def test_the_reminder_repeats_until_somebody_decides(db, relay, workers, sentry):
-    relay.on("rcpt", "550 5.1.1 Unknown")
+    relay.on("rcpt", "552 5.2.2 Mailbox full")
     failed = await db.enqueue()
     settings = {"sentry_dsn": sentry.dsn, "remind_seconds": 0.1}
 
@@ -47,6 +47,19 @@ async def test_the_reminder_repeats_until_somebody_decides(db, relay, workers, s
     sentry.events.clear()
     await workers.drain(relay, **settings)
     assert sentry.events == []
+
+
+async def test_mail_that_nobody_can_mend_is_reported_once_and_brings_no_reminder(db, relay, workers, sentry):
+    relay.on("rcpt", "550 5.1.1 Unknown")
+    await db.enqueue_each(["gone@example.com", "ann at example.com"])
+
+    for _ in range(2):
+        await workers.drain(relay, sentry_dsn=sentry.dsn, remind_seconds=0.001)
+
+    assert sorted(event["fingerprint"][1] for event in sentry.events) == [
+        "failed/bad address",
+        "failed/unknown user",
+    ]
 
 
 async def test_three_workers_give_each_alert_once(db, relay, workers, sentry, monitored):
@@ -130,21 +143,21 @@ async def test_mail_flows_and_the_worker_stops_while_sentry_never_answers(db, re
         assert await worker.stop() == 0
 
 
-async def test_a_long_database_outage_is_reported_once_without_the_database(link):
+async def test_a_long_database_outage_is_reported_once_without_the_database(link, sentry, monkeypatch):
     await link.stop()
-    alerts, sent = Alerts(), []
-    sender = AlertSender(Database(link.url), alerts, SimpleNamespace(is_on=True, send=sent.append))
+    monkeypatch.setenv("SENTRY_DSN", sentry.dsn)
+    alerts = Alerts()
+    sender = AlertSender(Database(link.url), alerts, Client())
     outage = Outage("claim", alerts)
     await outage.wait(DatabaseError(ConnectionRefusedError()))
     assert alerts.take() == []
 
     outage.since -= 30
-    sender.stop()
     for _ in range(2):
         await outage.wait(DatabaseError(ConnectionRefusedError()))
-        await sender.run()
+        await sender.once()
 
-    assert [alert.key for alert in sent] == ["database"]
+    assert [event["tags"]["alert"] for event in sentry.events] == ["database"]
 
 
 def test_every_alert_names_a_real_command():
@@ -153,8 +166,7 @@ def test_every_alert_names_a_real_command():
     alerts.failed(1, "default", "unknown recipient")
     alerts.held("default", "login", detail=None)
     alerts.database_trouble("refused")
-    alerts.undecided(1, 0, 60)
-    alerts.overdue("default", 1, 60, 60)
+    alerts.not_started(ValueError())
     alerts.crashed(ValueError())
 
     for alert in alerts.take():

@@ -1,10 +1,13 @@
 import html
+import json
 import re
 from email.message import EmailMessage
 
+import aiohttp
+
 from tests.support.relay import HANG_UP
 from tests.support.waiting import eventually
-from tests.web.conftest import hidden_fields, read
+from tests.web.conftest import PASSWORD, hidden_fields, read
 
 
 async def test_search_pages_through_every_match_once(db, client):
@@ -143,7 +146,7 @@ async def test_an_outage_is_a_page_and_passes(client, link):
     assert "The database could not answer" in await response.text()
 
     await link.start()
-    assert "No worker is running" in await read(client, "/")
+    assert "None is running" in await read(client, "/")
 
 
 async def test_the_overview_shows_holds_and_pauses(db, client, relay, workers):
@@ -154,10 +157,47 @@ async def test_the_overview_shows_holds_and_pauses(db, client, relay, workers):
 
     async def held():
         page = await read(client, "/", span="week")
-        return "Relay default is held" in page and page
+        return "Relay default has been held" in page and page
 
     page = await eventually(held)
-    assert all(text in page for text in ("Queue news is paused", "&lt;u&gt;Typo", "&lt;u&gt;Closed"))
+    assert all(
+        text in page
+        for text in (
+            "Queue news was paused",
+            "mailer resume --queue news",
+            "&lt;u&gt;Typo",
+            "&lt;u&gt;Closed",
+        )
+    )
+
+
+async def test_the_overview_shows_all_that_status_does(db, client, relay, workers):
+    await db.execute("INSERT INTO mailer.suppressions (address) VALUES ('no@example.com')")
+    await db.enqueue(to_addrs=["no@example.com"])
+    await db.enqueue(expires_at=await db.fetchval("SELECT now()"))
+    await workers.drain(relay)
+    await db.execute("SELECT mailer.set_pause('relay', 'big one', true, NULL, 'Bob')")
+    await db.enqueue()
+    await db.execute("UPDATE mailer.pending SET due_at = now() - interval '20 minutes'")
+
+    page = html.unescape(await read(client, "/"))
+    concerns = json.loads((await workers.command("status", "--json")).stdout)["attention"]
+
+    assert [concern["kind"] for concern in concerns] == ["no_worker", "paused", "overdue", "expired"]
+    assert re.findall(r'class="note .*<code>(.*)</code>', page) == [c["command"] for c in concerns]
+    assert "mailer resume --relay 'big one'" in page
+    assert "1 message suppressed" in page
+    assert "no@example.com" in await read(client, re.search(r'"([^"]*cause=suppressed)"', page)[1])
+
+
+async def test_the_page_follows_its_own_overdue_seconds(db, workers):
+    await db.enqueue()
+    web = workers.spawn("web", "--listen", "127.0.0.1:0", web_password=PASSWORD, overdue_seconds=0.001)
+    url = (await eventually(lambda: re.search(r"http\S+", web.stdout)))[0]
+
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as session:
+        response = await session.post(f"{url}login", data={"name": "Ann", "password": PASSWORD})
+        assert "Due mail has waited" in await response.text()
 
 
 async def test_a_long_run_shows_its_progress_and_where_it_stopped(db, client, link):

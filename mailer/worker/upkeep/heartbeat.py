@@ -22,11 +22,17 @@ _LOOK_FOR_NEWS_EVERY = 0.5
 
 class Heartbeat:
     def __init__(
-        self, database: Database, routes: Routes, relays: Sequence[RelayStatus], outage: Outage
+        self,
+        database: Database,
+        routes: Routes,
+        relays: Sequence[RelayStatus],
+        overdue_seconds: float,
+        outage: Outage,
     ) -> None:
         self._database = database
         self._routes = routes
         self._relays = relays
+        self._overdue_seconds = overdue_seconds
         self._outage = outage
         self._id = uuid.uuid4()
         self._version = version("mailer")
@@ -42,6 +48,7 @@ class Heartbeat:
                 [relay.name for relay in self._relays],
                 [holdup for relay in self._relays for holdup in relay.holdups()],
                 self._routes,
+                self._overdue_seconds,
             )
             if presence != last or monotonic() >= due:
                 await self._outage.persist(lambda: upkeep.report(self._database, self._id, presence))  # noqa: B023

@@ -1,49 +1,43 @@
-"""Looks over all the mail, and reminds people of what is overdue or awaits their decision."""
+"""Looks over all the mail, and reminds people of what needs their attention."""
 
 import asyncio
-import heapq
 from time import monotonic
 
+from mailer.attention import concerns
 from mailer.config import Settings
 from mailer.store import overview
 from mailer.store.database import Database
-from mailer.telemetry.alerts import Alerts
+from mailer.telemetry.alerts import Alert, Alerts
 from mailer.telemetry.sentry import check_in
 from mailer.worker.outage import Outage
 
 _EVERY = 5.0
-_MOST_QUEUES = 10  # One held relay makes every queue overdue, and the SDK drops events past 100.
-_UNSERVED_GRACE = 10.0  # Its worker may be restarting.
 
 
 class Reminders:
     def __init__(self, database: Database, settings: Settings, alerts: Alerts) -> None:
         self.latest: overview.Overview | None = None
+        self.overdue_seconds = settings.overdue_seconds
         self._database = database
         self._settings = settings
         self._alerts = alerts
-        self._unserved_since: dict[str, float] = {}
+        self._first_seen: dict[str, float] = {}
 
     async def run(self) -> None:
         outage = Outage("watch", self._alerts)
         while True:
             await outage.persist(self.once)
-            await asyncio.sleep(min(_EVERY, self._settings.remind_seconds, self._settings.overdue_seconds))
+            await asyncio.sleep(min(_EVERY, self._settings.remind_seconds, self.overdue_seconds))
 
     async def once(self) -> None:
-        settings, alerts = self._settings, self._alerts
+        every = self._settings.remind_seconds
         self.latest = state = await overview.overview(self._database, ahead=True)
         await overview.outcomes_by_hour(self._database)  # Keeps the tally current for the page.
-        if any(state.age(group.since) >= settings.remind_seconds for group in state.undecided):
-            alerts.undecided(state.count("parked"), state.count("failed"), settings.remind_seconds)
-        for queue in heapq.nlargest(_MOST_QUEUES, state.queues, key=state.waited):
-            if state.waited(queue) >= settings.overdue_seconds:
-                alerts.overdue(queue.queue, queue.due, state.waited(queue), settings.remind_seconds)
-        self._unserved_since = {
-            queue: self._unserved_since.get(queue, monotonic()) for queue in state.unserved()
-        }
-        for name, since in list(self._unserved_since.items())[:_MOST_QUEUES]:
-            if monotonic() - since >= min(_UNSERVED_GRACE, settings.overdue_seconds):
-                alerts.unserved(name, settings.remind_seconds)
-        if settings.sentry_monitor:
-            alerts.add(check_in(settings.sentry_monitor))
+        reminders = [r for concern in concerns(state, self.overdue_seconds) for r in concern.reminders]
+        self._first_seen = {r.key: self._first_seen.get(r.key, monotonic()) for r in reminders}
+        for r in reminders:
+            has_lasted = monotonic() - self._first_seen[r.key] >= min(r.grace, self.overdue_seconds)
+            if has_lasted and (r.waiting_since is None or state.age(r.waiting_since) >= every):
+                self._alerts.add(Alert(r.key, r.title, r.command, every, extra=r.extra))
+        if self._settings.sentry_monitor:
+            self._alerts.add(check_in(self._settings.sentry_monitor))
