@@ -11,9 +11,14 @@ from datetime import datetime
 from msgspec import Struct
 
 from mailer.config.values import OVERDUE_SECONDS
-from mailer.policy.reply_rules import UNMENDABLE
 from mailer.store.overview import Failures, Overview, PauseKind, Undecided
 from mailer.wording import age, counted
+
+# Causes that lie in the recipient's address or wishes, where no retry and no setting of ours can help.
+# They come from `policy/reply_rules.py`, but for "bad address", which is found before sending.
+UNMENDABLE = frozenset(
+    {"unknown user", "bad recipient address or domain", "recipient does not take this mail", "bad address"}
+)
 
 _MOST_HOLDS = 5
 _MOST_QUEUES = 10  # One held relay makes every queue overdue.

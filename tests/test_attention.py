@@ -6,9 +6,9 @@ from uuid import uuid4
 
 import pytest
 
-from mailer.attention import concerns
+from mailer.attention import UNMENDABLE, concerns
 from mailer.cli import main
-from mailer.policy.reply_rules import TABLE, UNMENDABLE
+from mailer.policy.reply_rules import TABLE
 from mailer.policy.routing import Routes
 from mailer.store.overview import Dropped, Failures, Holdup, LiveWorker, Overview, Pause, Queue, Undecided
 

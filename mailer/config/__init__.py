@@ -19,7 +19,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from mailer.config.loading import load, overdue_seconds, setting_name, unknown_variables
+    from mailer.config.loading import load, setting_name, unknown_variables
     from mailer.config.relay import Relay
     from mailer.config.settings import Settings
 else:
@@ -37,3 +37,12 @@ def database_url(environ: Mapping[str, str] = os.environ) -> str:
     from mailer.config.loading import load
 
     return load(environ).database_url
+
+
+def overdue_seconds(environ: Mapping[str, str] = os.environ) -> float | None:
+    """If it is set for this command. No other setting is read, so none can stop the command."""
+    if not (environ.get("MAILER_OVERDUE_SECONDS") or environ.get("MAILER_CONFIG")):
+        return None
+    from mailer.config.loading import given_overdue_seconds
+
+    return given_overdue_seconds(environ)

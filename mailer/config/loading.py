@@ -91,8 +91,7 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
     return settings
 
 
-def overdue_seconds(environ: Mapping[str, str] = os.environ) -> float | None:
-    """If it is set for this command. No other setting is read, so none can stop the command."""
+def given_overdue_seconds(environ: Mapping[str, str]) -> float | None:
     fields = ["overdue_seconds"]
     given = _from_environment(environ, fields)
     if not given:

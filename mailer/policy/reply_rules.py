@@ -122,12 +122,6 @@ _SENDER = Verdict(Meaning.ACCOUNT, "sender not allowed", about_message=True)
 # A 5xx that no other row knows. `unknown_replies` judges it by how much mail it refuses.
 UNKNOWN = Verdict(Meaning.FATAL, "refused")
 
-# Causes that lie in the recipient's address or wishes, where no retry and no setting of ours can help.
-# "bad address" is found before sending.
-UNMENDABLE = frozenset(
-    {"unknown user", "bad recipient address or domain", "recipient does not take this mail", "bad address"}
-)
-
 # Mail waits out a quota or a throttle, so a wrong match there delays other mail too. Hence the order: the
 # few replies that look like a recipient's but are ours; then whatever is about one recipient or one message;
 # only then the connection and our account. A 4xx that matches no row is retried.

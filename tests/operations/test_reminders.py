@@ -125,22 +125,18 @@ async def test_a_drain_checks_in_as_the_sdk_would(relay, workers, sentry, monito
     assert len(ours["check_in_id"]) == len(theirs["check_in_id"])
 
 
-async def test_mail_flows_and_the_worker_stops_while_sentry_never_answers(db, relay, workers):
-    class Mute(Sentry):
-        async def serve(self, reader, writer):
-            self.text += (await reader.readline()).decode()
-            await reader.read()
-            self.events.append("given up")
-
+async def test_mail_flows_and_the_worker_stops_while_sentry_never_answers(db, relay, workers, sentry):
     relay.on("rcpt", "550 5.1.1 Unknown", times=1)
-    async with Mute() as sentry:
-        await db.enqueue()
-        worker = workers.start(relay, sentry_dsn=sentry.dsn)
-        await eventually(lambda: sentry.text)
+    sentry.status = None
+    await db.enqueue()
+    worker = workers.start(relay, sentry_dsn=sentry.dsn)
+    await eventually(lambda: sentry.refused)
 
-        await db.wait_for(await db.enqueue(), "sent")
-        assert sentry.events == []
-        assert await worker.stop() == 0
+    await db.wait_for(await db.enqueue(), "sent")
+    assert await worker.stop() == 0
+    reasons = [line["reason"] for line in worker.logs if line["event"] == "alert_not_taken"]
+    assert reasons[-1] == "no answer before the exit"
+    assert await db.fetchval("SELECT count FROM mailer.alert") == 1
 
 
 async def test_a_long_database_outage_is_reported_once_without_the_database(link, sentry, monkeypatch):

@@ -45,7 +45,7 @@ async def test_an_alert_is_sent_again_with_all_that_was_counted(db, relay, worke
     assert total(sentry.events) == 3
 
 
-@pytest.mark.parametrize("status", [503, 403, None])
+@pytest.mark.parametrize("status", [503, 403])
 async def test_another_worker_sends_what_one_left(db, relay, workers, sentry, status):
     relay.on("rcpt", "550 5.1.1 Unknown")
     sentry.status = status
