@@ -18,6 +18,11 @@ CONNECT_TIMEOUT = 10.0
 _QUERY_TIMEOUT = 60.0
 _CANCEL_TIMEOUT = 1.0
 
+# The SQL functions lock and then look again. A SET would not last behind a pooler.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_COMMIT_DURABLY = """SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') NOT IN ('on', 'remote_apply')"""
+
 _TROUBLE = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _WHICH_GRANT = (
     ". The schema's owner must run `mailer grant ROLE` with --worker for `mailer run`, "
@@ -71,8 +76,13 @@ class Database:
         size: int = 4,
         timeout: float = _QUERY_TIMEOUT,
         listen: tuple[str, Callable[[], None]] | None = None,
+        autocommit: bool = False,
     ) -> None:
-        """`listen` is a channel, and what to call on each NOTIFY, and whenever one may have been missed."""
+        """`listen` is a channel, and what to call on each NOTIFY, and whenever one may have been missed.
+
+        `autocommit` saves two round trips. A query can then commit long after its caller has given up.
+        """
+        self._autocommit = autocommit
         self._listen = listen
         self._target = urls.parse(url)
         self.is_pooled: bool | None = None  # Behind PgBouncer or the like. Known after the first connection.
@@ -90,7 +100,8 @@ class Database:
             try:
                 yield connection
             except BaseException as error:
-                await _drop(connection, timed_out=isinstance(error, TimeoutError))
+                interrupted = isinstance(error, asyncio.CancelledError) and not self._autocommit
+                await _drop(connection, cancel=interrupted or isinstance(error, TimeoutError))
                 # The idle ones went the same way, or lead to the same former primary.
                 if isinstance(error, OSError | asyncpg.ReadOnlySQLTransactionError):
                     self.close()
@@ -101,10 +112,9 @@ class Database:
 
     async def fetch(self, query: str, *args: object, timeout: float | None = None) -> list[asyncpg.Record]:
         async with self.connection() as connection:
-            if self._is_read_committed:
+            if self._autocommit and self._is_read_committed:
                 return await connection.fetch(query, *args, timeout=timeout)
-            # The SQL functions lock and then look again. A SET would not last behind a pooler.
-            await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            await connection.execute(_BEGIN if self._autocommit else f"{_BEGIN}; {_COMMIT_DURABLY}")
             rows = await connection.fetch(query, *args, timeout=timeout)
             await connection.execute("COMMIT")
             return rows
@@ -168,11 +178,11 @@ class Database:
             self._idle.pop().terminate()
 
 
-async def _drop(connection: Connection, *, timed_out: bool) -> None:
+async def _drop(connection: Connection, *, cancel: bool) -> None:
     try:
         # `terminate` alone calls off asyncpg's cancel request. A query that waits for a lock would then
         # keep its server connection, and each retry would take another.
-        if timed_out:
+        if cancel:
             with contextlib.suppress(*_TROUBLE):
                 await connection.close(timeout=_CANCEL_TIMEOUT)
     finally:

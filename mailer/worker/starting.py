@@ -64,7 +64,7 @@ async def report_failed_start(error: Exception, sentry: Sentry) -> None:
     alerts, database = Alerts(), None
     alerts.not_started(error)
     with contextlib.suppress(BadSetting):
-        database = Database(config.database_url(), size=1)
+        database = Database(config.database_url(), size=1, autocommit=True)
     await AlertSender(database, alerts, sentry).leave()
     if database:
         database.close()

@@ -72,6 +72,16 @@ async def test_the_mark_survives_a_crash_whatever_the_servers_default(
     assert relay.copies == {"ann@example.com": 1}
 
 
+async def test_an_id_that_send_has_printed_survives_a_crash(forgetful_postgres, own_db, workers):
+    await own_db.execute("CHECKPOINT")
+    message = ("--from", "a@b.example", "--to", "c@d.example", "--text", "Hi")
+    sent = await workers.command("send", *message, database_url=own_db.url)
+
+    await restart(forgetful_postgres, "immediate")
+
+    await own_db.wait_for(int(sent.stdout), "queued")
+
+
 async def test_a_250_is_remembered_through_an_outage_longer_than_the_lease(db, link, any_relay, workers):
     stall = any_relay.on("kept", STALL)
     id = await db.enqueue()

@@ -15,7 +15,7 @@ from tests.worker.test_alerts import about, total
 
 @pytest.fixture
 def database(link):
-    with contextlib.closing(Database(link.url)) as database:
+    with contextlib.closing(Database(link.url, autocommit=True)) as database:
         yield database
 
 

@@ -16,7 +16,7 @@ class Loader:
     def __init__(self, own: Database, url: str) -> None:
         """`own` has one of the connections that a worker always keeps."""
         self._own = own
-        self._spare = Database(url, size=_MOST_SPARE)
+        self._spare = Database(url, size=_MOST_SPARE, autocommit=True)
         self._loads = {own: 0, self._spare: 0}
         self._no_spare_until = float("-inf")
         self._closing: asyncio.TimerHandle | None = None
