@@ -1,12 +1,11 @@
 """What needs a person, worked out from the overview with no I/O.
 
-`mailer status`, the review page and the workers' reminders all show this one list. For a new kind of concern,
-write a function like those below, and name it in `concerns`.
+`mailer status`, the review page and the workers' reminders all show this one list.
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
@@ -23,6 +22,7 @@ UNMENDABLE = frozenset(
 _MOST_HOLDS = 5
 _MOST_QUEUES = 10  # One held relay makes every queue overdue.
 _RESTART_SECONDS = 10.0
+_DAY = 86400.0
 
 
 class Reminder(Struct):
@@ -31,9 +31,10 @@ class Reminder(Struct):
     key: str  # The alert's tag, then whatever else sets it apart, joined by "/".
     title: str
     command: str
-    extra: dict[str, int] = {}
+    extra: Mapping[str, object] = {}
     waiting_since: datetime | None = None  # If set, people get MAILER_REMIND_SECONDS from then to act.
     grace: float = 0.0  # How long it must last before it counts, in seconds.
+    quiet: float | None = None  # Seconds until it repeats, in place of MAILER_REMIND_SECONDS.
 
 
 class Concern(Struct):
@@ -51,6 +52,7 @@ def concerns(state: Overview, overdue_seconds: float | None = None) -> list[Conc
     """
     theirs = [worker.overdue_seconds for worker in state.workers if worker.overdue_seconds]
     return [
+        *_restored(state),
         *_no_worker(state),
         *pauses(state),
         *_holds(state),
@@ -77,6 +79,35 @@ def resume_command(kind: PauseKind, name: str) -> str:
 
 def pause_subject(kind: PauseKind, name: str) -> str:
     return "All sending" if kind == "all" else f"{kind.capitalize()} {name}"
+
+
+def _restored(state: Overview) -> Iterator[Concern]:
+    what, call = "The database was restored, copied or failed over", state.roll_call
+    if state.changed_unnoticed or (call and call.state in ("asking", "parking")):
+        text = f"{what}. Older mail waits until workers have vouched for it, or parked it."
+        yield Concern("restored", text, command("status" if state.workers else "run"), stops_mail=True)
+        return
+    if not call or state.age(call.opened_at) > _DAY:
+        return
+    if call.state == "parked":
+        if not call.has_loss and all(group.cause != "restored" for group in state.undecided):
+            return
+        title = f"{what}. Older mail may have been sent already, so it was parked"
+        next_step = command("list", "--status", "parked", "--cause", "restored")
+    else:
+        title = "The database lost its last commits. Workers wrote their own again, and mail goes on"
+        next_step = command("status")
+    start, end = (
+        at and f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" for at in (call.heard_until, call.opened_at)
+    )
+    period = f"between {start} and {end}" if start else f"before {end}"
+    extra = {"lost_from": start, "lost_until": end, "parked": call.parked, "written_again": call.mended}
+    yield Concern(
+        "restored",
+        f"{title}. Mail that was enqueued or cancelled {period} may be forgotten.",
+        next_step,
+        reminders=[Reminder(f"restored/{end}/{call.state}", title, next_step, extra, quiet=2 * _DAY)],
+    )
 
 
 def _no_worker(state: Overview) -> Iterator[Concern]:

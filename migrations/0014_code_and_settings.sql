@@ -32,3 +32,44 @@ ALTER TABLE mailer.pending
 
 -- Counts each `mailer resume`. Workers probe their holds when they see it change.
 CREATE SEQUENCE mailer.resumes;
+
+-- Which database this was when it was last looked at. One row, unless a restore of data alone has added another.
+CREATE TABLE mailer.identity (
+    run   bigint PRIMARY KEY,  -- see `mailer.this_run`
+    facts jsonb NOT NULL       -- see `mailer.read_identity`
+);
+
+-- Each time that the database may have forgotten commits, it asks its workers. At most one roll call is open.
+CREATE TABLE mailer.roll_call (
+    id          integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    state       text NOT NULL CHECK (state IN ('asking', 'released', 'parking', 'parked')),
+    opened_at   timestamptz NOT NULL DEFAULT now(),
+    asked_at    timestamptz NOT NULL DEFAULT now(),  -- workers have a limited time from then
+    heard_until timestamptz,                         -- the last beat that the database still had
+    new_from    timestamptz NOT NULL,                -- no mail that is known to be new is due earlier
+    changed     text[] NOT NULL,                     -- the keys of `identity.facts` that differed
+    awaited     uuid[] NOT NULL,                     -- workers that may have sent mail since
+    has_witness boolean NOT NULL DEFAULT false,      -- a worker that the database knew has vouched
+    has_loss    boolean NOT NULL DEFAULT false,      -- a worker missed one of its commits
+    mended      integer NOT NULL DEFAULT 0,          -- attempts that were written again
+    parked      integer NOT NULL DEFAULT 0           -- messages
+);
+
+-- The run in which it was enqueued. NULL for mail that was queued again.
+ALTER TABLE mailer.pending ADD run bigint;
+ALTER TABLE mailer.pending ALTER run SET DEFAULT hashtextextended(pg_relation_filepath('mailer.pending'), (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint); -- TEMP
+
+ALTER TABLE mailer.worker
+    ADD run          bigint,                          -- the last that it has vouched for, or started in
+    ADD working_from timestamptz,                     -- the other workers have seen it by then
+    ADD has_left     boolean NOT NULL DEFAULT false;
+
+-- Without statistics, as a query plan would give away other applications' rows.
+ALTER TABLE mailer.suppressions
+    ADD only_lists boolean NOT NULL DEFAULT false,
+    ADD expires_at timestamptz,
+    ALTER only_lists SET STATISTICS 0,
+    ALTER expires_at SET STATISTICS 0;
+
+-- It is set when the content is erased.
+ALTER TABLE mailer.summary ADD was_list_mail boolean NOT NULL DEFAULT false;

@@ -113,6 +113,8 @@ async def _try_database(settings: config.Settings) -> list[Finding]:
                 fix = "Turn it on: after a power cut, mail could be lost or sent twice."
                 findings.append(Finding("warning", "database", "fsync is off", fix))
             findings.append(_schema(await schema.require_usable(database)))
+            if not found.read_only and (unreadable := await server.unreadable_identity(database)):
+                findings.append(_partly_blind(unreadable))
             findings += _stored(await stored_settings.read(database), settings)
     except DatabaseError as error:
         detail = str(error).removeprefix("database: ")
@@ -131,6 +133,14 @@ def _schema(found: schema.Versions) -> Finding:
             "ok", "database", f"the schema is at the later version {found.version}, which serves this mailer"
         )
     return Finding("ok", "database", "the schema is up to date")
+
+
+def _partly_blind(unreadable: list[str]) -> Finding:
+    if "timeline" in unreadable:
+        risk = "Only a worker that lives through a failover or a point-in-time recovery can notice it."
+    else:
+        risk = "The other facts still show a restore or a failover."
+    return Finding("warning", "database", f"it does not tell its {', '.join(unreadable)}", risk)
 
 
 def _stored(stored: Stored, settings: config.Settings) -> Iterator[Finding]:

@@ -144,7 +144,7 @@ def _carry_out(decision: Decision, plan: Plan, reason: str, *, explain: bool) ->
     try:
         with_database(work)
     except (DatabaseError, KeyboardInterrupt) as error:
-        # The batch that was in flight may have committed.
+        # The batch that was in flight has committed by now, or never will.
         raise MailerError(
             f"{str(error) or 'interrupted'}: at least {len(changed):,} of {counted(len(plan.ids))} "
             f"{decision.done}; --dry-run shows what is left"
@@ -195,7 +195,8 @@ retry = _command(
         "retry",
         "queued again",
         "failed message without a parked recipient",
-        "Queue failed recipients again. Filters leave out any message that also has a parked recipient.",
+        "Queue failed recipients again, and those whose suppression has ended. Filters find the second kind "
+        "only with --cause suppressed, and leave out any message that also has a parked recipient.",
     )
 )
 resend_anyway = _command(
@@ -211,9 +212,8 @@ park = _command(
     Decision(
         "park",
         "parked",
-        "waiting message that has been due",
-        "Park unfinished mail for review. A restore or an asynchronous failover can bring back as queued "
-        "what was sent: before starting workers, run `mailer park --all --until TIME`. "
-        "Filters leave out mail whose send_at is still to come.",
+        "waiting message",
+        "Park unfinished mail for review, scheduled mail included. Workers do that by themselves after a "
+        "restore. Use this before they start on a disk snapshot or a plain base backup.",
     )
 )

@@ -34,8 +34,9 @@ class Arrival:
     message_id: str  # Without its angle brackets.
     at: datetime
     proven: bool = False  # A line has shown that it was accepted.
-    # The attempt that it was, once that is known. Until then, why it is not.
-    match: UUID | Literal["ambiguous", "not_ours"] | None = None
+    # The attempt that it was, once that is known. Until then, why it is not. An attempt that a restore has
+    # forgotten has a stand-in for each recipient, so its lines are matched "by_recipient".
+    match: UUID | Literal["ambiguous", "not_ours", "by_recipient"] | None = None
 
 
 class Sighting(NamedTuple):

@@ -15,6 +15,7 @@ from mailer.events.providers import PARSERS, Malformed
 from mailer.events.providers.fields import decode
 from mailer.events.splitting import Lines, Objects, Piece
 from mailer.store import candidates, evidence
+from mailer.store.candidates import Candidate
 from mailer.store.database import Database, DatabaseError
 from mailer.store.evidence import Event
 
@@ -24,6 +25,7 @@ _LOGS: dict[str, Callable[[], PostfixLog | EximLog]] = {"postfix": PostfixLog, "
 FORMATS = [*PARSERS, *_LOGS]
 
 _RETRY_SECONDS = 0.5
+_UNPLACED = (None, "ambiguous", "by_recipient")
 
 
 class Reading:
@@ -83,21 +85,14 @@ class Reading:
             self.counts.update(recorded._asdict())
 
     async def _matched(self, sightings: list[Sighting]) -> list[Event]:
-        wanted = {s.arrival.message_id for s in sightings if s.arrival.match in (None, "ambiguous")}
+        wanted = {s.arrival.message_id for s in sightings if s.arrival.match in _UNPLACED}
         found = await self._persist(lambda: candidates.by_message_id(self._database, wanted))
         events = []
         for sighting in sightings:
-            arrival = sighting.arrival
-            if arrival.match in (None, "ambiguous"):
-                # A message is counted once, and a later line that names a recipient may yet place it.
-                self.counts["ambiguous"] -= arrival.match == "ambiguous"
-                arrival.match = match(sighting, found.get(arrival.message_id, []))
-                if isinstance(arrival.match, str):
-                    self.counts[arrival.match] += 1
-            if isinstance(arrival.match, UUID):
+            if token := self._place(sighting, found.get(sighting.arrival.message_id, [])):
                 events.append(
                     Event(
-                        token=arrival.match,
+                        token=token,
                         kind=sighting.kind,
                         source=self._format,
                         recipient=None if sighting.kind == "accepted" else sighting.recipient,
@@ -107,6 +102,21 @@ class Reading:
                     )
                 )
         return events
+
+    def _place(self, sighting: Sighting, attempts: list[Candidate]) -> UUID | None:
+        arrival = sighting.arrival
+        found = arrival.match
+        if found in _UNPLACED:
+            # A message is counted once, and a later line that names a recipient may yet place it.
+            self.counts["ambiguous"] -= found == "ambiguous"
+            found = match(sighting, attempts)
+            if arrival.match == "by_recipient" or any(a.is_stand_in and a.token == found for a in attempts):
+                arrival.match = "by_recipient"
+            else:
+                arrival.match = found
+                if isinstance(found, str):
+                    self.counts[found] += 1
+        return found if isinstance(found, UUID) else None
 
     async def _persist(self, query: Callable[[], Awaitable[_Result]]) -> _Result:
         """What a pipe gave cannot be read again, so this waits for as long as the database is away."""

@@ -15,9 +15,10 @@ _CANDIDATES = {
     "resend_anyway": "s.parked",
     "confirm": "s.parked",
     "discard": "(s.failed OR s.parked)",
-    # Mail that was never due cannot have been sent.
-    "park": "p.id IS NOT NULL AND (o.send_at IS NULL OR o.send_at <= now())",
+    "park": "p.id IS NOT NULL",
 }
+# Mail that was suppressed weeks ago is revived in bulk only when it is asked for by its cause.
+_NO_LONGER_SUPPRESSED = "NOT s.parked AND mailer.refusal('retry', s.id) IS NULL"
 ACTIONS = tuple(_CANDIDATES)
 
 _BATCH = 200  # A batch holds its messages locked for a few hundredths of a second.
@@ -34,7 +35,8 @@ async def select(
     """The messages that a bulk action would apply to. `as_of` is an earlier selection's `seen_at`."""
     seen_at = as_of or await database.value("SELECT now()")
     query = Query(wanted)
-    query.where(_CANDIDATES[action])
+    revives = action == "retry" and wanted.cause == "suppressed"
+    query.where(_NO_LONGER_SUPPRESSED if revives else _CANDIDATES[action])
     if wanted.status == "failed" and action == "discard":  # Clearing out dead letters must not bury doubt.
         query.where("NOT s.parked")
     if as_of:

@@ -20,6 +20,7 @@ class Candidate(NamedTuple):
     finished_at: datetime  # Now, if it is still open.
     recipients: list[str]  # Those that its dot was for.
     unique: bool  # No attempt but those on record can have carried this Message-ID.
+    is_stand_in: bool = False  # It stands for any attempt to its one recipient that a restore forgot.
 
 
 async def by_message_id(database: Database, message_ids: Collection[str]) -> dict[str, list[Candidate]]:
@@ -27,7 +28,7 @@ async def by_message_id(database: Database, message_ids: Collection[str]) -> dic
     found = defaultdict(list)
     if message_ids:
         query = """SELECT message_id, message, token, state, reply, started_at, finished_at,
-                       recipients, is_unique
+                       recipients, is_unique, is_stand_in
                    FROM mailer.attempts_carrying($1, $2)"""
         for message_id, *fields in await database.fetch(query, list(message_ids), MOST + 1):
             found[message_id].append(Candidate(*fields))

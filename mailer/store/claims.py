@@ -1,5 +1,6 @@
 """Finding and leasing mail."""
 
+from datetime import datetime
 from typing import NamedTuple, TypeAlias
 from uuid import UUID
 
@@ -23,7 +24,8 @@ CHANNEL = "mailer"  # For NOTIFY.
 _CLAIM = """
 SELECT (lease).token, (step).message, (lease).resend, (lease).failures, (lease).failing_for, (lease).waits,
     (lease).reconnects, (step).batch_size, (lease).mishaps, (lease).spared_for, (lease).sender, (lease).slots,
-    (lease).domains, (step).queue, (lease).size, (step).kind, (step).seconds, (step).lane, (content).*
+    (lease).domains, (step).queue, (lease).size, (lease).created_at, (step).kind, (step).seconds, (step).lane,
+    (content).*
 FROM mailer.claim($1)"""
 _SURVEY = """
 SELECT queue, lane, priority, due_in, newest, notifies, stirred, paused, resumes
@@ -41,6 +43,7 @@ class Mail(NamedTuple):
 class Claim(Lease, kw_only=True):
     queue: str
     size: int
+    created_at: datetime
     row: Row | None  # The content of a small message.
     is_alone: bool = False
 
@@ -49,6 +52,8 @@ class Request(msgspec.Struct, kw_only=True):
     """The SQL type `mailer.claim_request`, which explains each field."""
 
     version: int = schema.VERSION
+    worker: UUID
+    beat: datetime | None
     relay: str
     lease_seconds: float
     lines: list[Line]
@@ -63,10 +68,18 @@ class Request(msgspec.Struct, kw_only=True):
 
 
 class Wait(NamedTuple):
-    """A rate limit, or an upgrade of the schema, stopped a claim."""
+    """A rate limit, an upgrade of the schema or a roll call stopped a claim."""
 
     queue: str | None  # None: it stops all of the relay's mail.
     wait: float
+
+
+class Suppressed(NamedTuple):
+    """A message that lost a recipient to a suppression."""
+
+    id: int
+    queue: str
+    is_list_mail: bool
 
 
 class Claimed(NamedTuple):
@@ -74,7 +87,7 @@ class Claimed(NamedTuple):
     waits: list[Wait]
     set_aside: list[Lane]  # Those that mail was moved to.
     expired: list[tuple[int, str]]  # The id and queue of each that was met on the way.
-    suppressed: list[tuple[int, str]]  # Likewise, of each that lost a recipient to a suppression.
+    suppressed: list[Suppressed]
 
 
 class Survey(NamedTuple):
@@ -100,15 +113,17 @@ async def claim(database: Database, request: Request) -> Claimed:
         match row["kind"]:
             case "leased":
                 content = None if row["id"] is None else row
-                claimed.claims.append(Claim(*row[:13], queue=row[13], size=row[14], row=content))
+                claimed.claims.append(
+                    Claim(*row[:13], queue=row[13], size=row[14], created_at=row[15], row=content)
+                )
             case "set_aside":
                 claimed.set_aside.append(Lane(row["queue"], row["lane"]))
             case "wait":
                 claimed.waits.append(Wait(row["queue"], row["seconds"]))
             case "expired":
                 claimed.expired.append((row["message"], row["queue"]))
-            case "suppressed":
-                claimed.suppressed.append((row["message"], row["queue"]))
+            case "suppressed" | "unlisted":
+                claimed.suppressed.append(Suppressed(row["message"], row["queue"], row["kind"] == "unlisted"))
     return claimed
 
 

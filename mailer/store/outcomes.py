@@ -1,6 +1,7 @@
 """Recording what became of claimed mail."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -13,7 +14,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Receipt(NamedTuple):
-    busy: set[UUID]  # Locked by somebody else: try again.
+    busy: set[UUID]  # Locked by somebody else, or the worker has yet to check in: try again.
     lost: set[UUID]  # Marks and renewals that were refused.
 
 
@@ -29,11 +30,13 @@ async def exchange(
     marks: Sequence[Outcome],
     renewals: Sequence[UUID],
     lease: float,
+    worker: UUID,
+    beat: datetime | None,
 ) -> Receipt:
     """One durable commit, safe to repeat."""
     [(busy, lost)] = await database.fetch(
-        "SELECT busy, lost FROM mailer.exchange($1, $2, $3, $4)",
-        *(_encode(outcomes).decode(), _encode(marks).decode(), renewals, lease),
+        "SELECT busy, lost FROM mailer.exchange($1, $2, $3, $4, $5, $6)",
+        *(_encode(outcomes).decode(), _encode(marks).decode(), renewals, lease, worker, beat),
     )
     return Receipt(set(busy), set(lost))
 

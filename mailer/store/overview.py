@@ -99,6 +99,18 @@ class Pause(Struct):
     reason: str | None
 
 
+class RollCall(Struct):
+    """What was found when the database may have forgotten commits."""
+
+    state: Literal["asking", "released", "parking", "parked"]
+    heard_until: datetime | None  # Whatever was lost came after this,
+    opened_at: datetime  # and before this.
+    changed: list[str]
+    has_loss: bool
+    mended: int  # Attempts that workers wrote again.
+    parked: int
+
+
 class Overview(Struct):
     now: datetime
     counted_at: datetime  # Large counts are some seconds old.
@@ -107,6 +119,8 @@ class Overview(Struct):
     workers: list[LiveWorker]
     pauses: list[Pause]
     settings: Stored
+    changed_unnoticed: list[str]  # How its identity differs, until a worker opens a roll call.
+    roll_call: RollCall | None  # The last that has something to tell.
     # Counts that were kept from before an upgrade lack these.
     failures: list[Failures] = []
     dropped: list[Dropped] = []

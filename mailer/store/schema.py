@@ -6,9 +6,9 @@ from mailer.errors import SchemaTooNew, SchemaTooOld
 from mailer.store.database import Connection, Database
 
 # migrations/README.md says when to raise each of these.
-VERSION = 16  # The schema that this mailer installs.
-NEEDED = 16  # The oldest schema that this mailer works with.
-OLDEST_SERVED = 16  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
+VERSION = 17  # The schema that this mailer installs.
+NEEDED = 17  # The oldest schema that this mailer works with.
+OLDEST_SERVED = 17  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
 
 BASELINE = 13  # The first released schema. It has neither `oldest_served` nor the table `migration`.
 

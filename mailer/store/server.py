@@ -21,3 +21,8 @@ async def describe(database: Database) -> Server:
         """
     )
     return Server(*row)
+
+
+async def unreadable_identity(database: Database) -> list[str]:
+    """The facts that would show a restore or a failover, and that this server refuses to tell."""
+    return list(await database.value("SELECT unreadable FROM mailer.compare_identity()"))

@@ -1,12 +1,10 @@
 """What a worker does besides delivering."""
 
 from typing import NamedTuple
-from uuid import UUID
 
 import msgspec
 
 from mailer.store.database import Database
-from mailer.store.overview import Presence
 from mailer.telemetry.alerts import Alert
 
 
@@ -22,13 +20,6 @@ class Pruned(NamedTuple):
     erased: int  # Messages that lost their content.
     deleted: int
     more: bool
-
-
-async def report(database: Database, worker: UUID, state: Presence | None) -> None:
-    """None says goodbye."""
-    await database.fetch(
-        "SELECT mailer.report_worker($1, $2)", worker, state and msgspec.json.encode(state).decode()
-    )
 
 
 async def trade_alerts(

@@ -48,6 +48,12 @@ class Alerts:
         alert = Alert("expired", "Mail expired unsent", "mailer list --status expired", summed=True)
         self._count(alert, message, queue)
 
+    def suppressed(self, message: int, queue: str) -> None:
+        alert = Alert(
+            "suppressed", "A suppression stopped mail", "mailer list --cause suppressed", summed=True
+        )
+        self._count(alert, message, queue)
+
     def held(
         self,
         relay: str,

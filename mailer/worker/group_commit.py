@@ -5,16 +5,20 @@ Order is what bounds doubt: a connection's mark never commits before its previou
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from time import monotonic
 from typing import NamedTuple
 from uuid import UUID
 
 import structlog
 
+from mailer.policy.journal import Journal, Record
 from mailer.policy.outcome import Lease, Outcome
 from mailer.policy.stagger import Stagger
 from mailer.store import outcomes
+from mailer.store.claims import Claim
 from mailer.store.database import Database, DatabaseError
 from mailer.worker.outage import Outage
 
@@ -32,15 +36,34 @@ class _Write(NamedTuple):
     asked_at: float = 0.0
 
 
+@dataclass(slots=True)
+class _Held:
+    """A claim that is this worker's, until its outcome is written."""
+
+    until: float  # When its lease ends at the earliest. Once it is lost, 0 for good.
+    relay: str
+    started_at: datetime
+    created_at: datetime
+
+    def extend(self, until: float) -> None:
+        self.until = self.until and until
+
+
 class GroupCommit:
     def __init__(
-        self, database: Database, lease: float, outage: Outage, on_change: Callable[[], None]
+        self,
+        database: Database,
+        journal: Journal,
+        lease: float,
+        outage: Outage,
+        on_change: Callable[[], None],
     ) -> None:
         self._database = database
+        self.journal = journal
         self.lease_seconds = lease
         self.outage = outage
         self._on_change = on_change
-        self._leases: dict[UUID, float] = {}  # By token: when it ends at the earliest.
+        self._leases: dict[UUID, _Held] = {}  # By token.
         self._marks: dict[UUID, asyncio.Future[bool]] = {}
         self._writes: deque[_Write] = deque()
         self._renewals: list[UUID] = []
@@ -52,12 +75,21 @@ class GroupCommit:
     def __len__(self) -> int:
         return len(self._leases)
 
-    def keep(self, token: UUID, asked_at: float) -> None:
-        self._leases[token] = asked_at + self.lease_seconds
-        self.empty.clear()
+    def keep(self, claims: Iterable[Claim], relay: str, asked_at: float) -> None:
+        now = datetime.now(UTC)
+        for claim in claims:
+            self._leases[claim.token] = _Held(asked_at + self.lease_seconds, relay, now, claim.created_at)
+            self.empty.clear()
 
     def is_leased(self, token: UUID) -> bool:
-        return monotonic() < self._leases[token]
+        return monotonic() < self._leases[token].until
+
+    def give_up_unmarked(self) -> None:
+        """From now on, no dot leaves for a claim in hand unless the journal has its mark."""
+        for token, held in self._leases.items():
+            if not self.journal.is_marked(token):
+                held.until = 0.0
+        self._refuse_late_marks()
 
     def record(self, outcome: Outcome) -> None:
         """It stays in memory, and its lease is renewed, until it is written."""
@@ -68,6 +100,8 @@ class GroupCommit:
 
     async def mark(self, if_unanswered: Outcome) -> bool:
         """True once the mark is durable."""
+        if not self._leases[if_unanswered.token].until:
+            return False
         confirmed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._marks[if_unanswered.token] = confirmed
         self._push(_Write(if_unanswered, confirmed, monotonic()))
@@ -80,11 +114,9 @@ class GroupCommit:
         while True:
             await asyncio.sleep(self.lease_seconds / 6)
             soon = monotonic() + self.lease_seconds * 2 / 3
-            self._renewals = [token for token, ends in self._leases.items() if 0 < ends < soon]
+            self._renewals = [token for token, held in self._leases.items() if 0 < held.until < soon]
             self._work.set()
-            for token, confirmed in self._marks.items():
-                if not self.is_leased(token) and not confirmed.done():
-                    confirmed.set_result(False)
+            self._refuse_late_marks()
 
     async def write(self) -> None:
         apart = 0  # How many to write one by one, to find one that the database rejects.
@@ -108,6 +140,11 @@ class GroupCommit:
             else:
                 self.outage.over()
             apart = max(apart - 1, 0)
+
+    def _refuse_late_marks(self) -> None:
+        for token, confirmed in self._marks.items():
+            if not self.is_leased(token) and not confirmed.done():
+                confirmed.set_result(False)
 
     def _push(self, write: _Write) -> None:
         self._writes.append(write)
@@ -137,23 +174,33 @@ class GroupCommit:
             marks,
             renewals,
             self.lease_seconds,
+            self.journal.worker,
+            self.journal.beat,
         )
         self._stagger.committed(len(marks), began, monotonic())
         for token in renewals:
             if token not in busy:
-                self._leases[token] = 0.0 if token in lost else lease_ends
+                self._leases[token].extend(0.0 if token in lost else lease_ends)
 
-        requeued = False
+        requeued, records = False, []
         for write in batch:
             token = write.outcome.token
             if token in busy:
                 self._again(write, _BUSY_RETRY)
-            elif write.confirmed is None:
+                continue
+            held = self._leases[token]
+            if write.confirmed is None:
                 del self._leases[token]
                 requeued = requeued or write.outcome.outcome != "sent"
-            elif not write.confirmed.done():
-                self._leases[token] = 0.0 if token in lost else lease_ends
+            elif write.confirmed.done():
+                continue
+            else:
+                held.extend(0.0 if token in lost else lease_ends)
                 write.confirmed.set_result(token not in lost)
+            if token not in lost:
+                is_mark = write.confirmed is not None
+                records.append(Record(write.outcome, is_mark, held.relay, held.started_at, held.created_at))
+        self.journal.committed(records)
         if not self._leases:
             self.empty.set()
         if requeued or not self._leases:

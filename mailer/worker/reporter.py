@@ -9,7 +9,7 @@ from mailer.policy.replies import Stage
 from mailer.policy.scopes import RELAY, Scope
 from mailer.policy.trouble import State
 from mailer.policy.troubles import Change
-from mailer.store.claims import Claim
+from mailer.store.claims import Claim, Suppressed
 from mailer.store.database import DatabaseError
 from mailer.store.outcomes import Reaped
 from mailer.store.upkeep import Pruned
@@ -61,9 +61,11 @@ class Reporter:
             log.warning("message_expired", id=message, queue=queue)
             self._alerts.expired(message, queue)
 
-    def suppressed(self, messages: list[tuple[int, str]]) -> None:
-        for message, queue in messages:
+    def suppressed(self, messages: list[Suppressed]) -> None:
+        for message, queue, is_list_mail in messages:
             log.info("recipient_suppressed", id=message, queue=queue)
+            if not is_list_mail:  # For a newsletter it is routine.
+                self._alerts.suppressed(message, queue)
 
     def pruned(self, pruned: Pruned) -> None:
         if pruned.erased or pruned.deleted:

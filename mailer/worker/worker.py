@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+from functools import partial
 from time import monotonic
 
 import structlog
@@ -10,6 +11,7 @@ import structlog
 from mailer.config import Settings
 from mailer.config.values import host_and_port
 from mailer.errors import BadSetting, MailerError
+from mailer.policy.journal import Journal
 from mailer.policy.lanes import LaneWatch
 from mailer.policy.routing import Routes
 from mailer.store import claims, schema
@@ -31,6 +33,7 @@ from mailer.worker.upkeep.heartbeat import Heartbeat
 from mailer.worker.upkeep.pruner import Pruner
 from mailer.worker.upkeep.reaper import Reaper
 from mailer.worker.upkeep.reminders import Reminders
+from mailer.worker.upkeep.witness import Witness
 
 log = structlog.get_logger()
 
@@ -55,15 +58,17 @@ class Worker:
         self._timeout = max(settings.lease_seconds / 3, 3.0)
         url, wake = settings.database_url, asyncio.Event()
         # A worker's three connections. Every dot waits for the first, and all quick queries share the second.
-        for_commits = Database(url, size=1, timeout=self._timeout)
-        self._database = Database(url, size=1, timeout=self._timeout, listen=(claims.CHANNEL, wake.set))
-        for_slow_work = Database(url, size=1)
+        connect = partial(Database, url, size=1, autocommit=True)
+        for_commits = connect(timeout=self._timeout)
+        self._database = connect(timeout=self._timeout, listen=(claims.CHANNEL, wake.set))
+        for_slow_work = connect()
         self._databases = [self._database, for_commits, for_slow_work]
         self._loader = Loader(for_slow_work, url)
 
         self._reporter = reporter = Reporter(alerts)
         self._stored = stored = StoredSettings(self._database)
-        self._commits = GroupCommit(for_commits, settings.lease_seconds, Outage("record", alerts), wake.set)
+        journal, lease = Journal(), settings.lease_seconds
+        self._commits = GroupCommit(for_commits, journal, lease, Outage("record", alerts), wake.set)
         lanes, memory = LaneWatch(), MemoryBudget()
         self._relays = [
             assemble(
@@ -90,8 +95,9 @@ class Worker:
         self._reaper = Reaper(
             self._database, stored, settings.backoff, reporter, wake, Outage("upkeep", alerts)
         )
+        witness = Witness(self._database, journal, lease, self._commits.give_up_unmarked)
         self._heartbeat = Heartbeat(
-            self._database, routes, self._statuses, settings.overdue_seconds, Outage("report", alerts)
+            witness, routes, self._statuses, settings.overdue_seconds, Outage("report", alerts)
         )
         self._pruner = Pruner(for_slow_work, stored, reporter, Outage("prune", alerts))
         self._reminders = Reminders(for_slow_work, settings, alerts)
@@ -134,6 +140,7 @@ class Worker:
         if not self._stop.is_set():
             await take_connections(self._databases)
             await self._stored.store(self._settings)
+            await self._heartbeat.once()
             while await self._reaper.once() and drain and not self._stop.is_set():
                 pass
 
@@ -208,7 +215,7 @@ class Worker:
     async def _catch_up(self) -> None:
         """For a worker that drains, and so does not stay for its loops to come round."""
         with contextlib.suppress(DatabaseError):
-            while await self._pruner.once():
+            while await self._heartbeat.once() or await self._pruner.once():
                 pass
             await self._reminders.once()
 

@@ -2,7 +2,7 @@
 
 CREATE VIEW mailer.transitions (action, from_statuses, to_status, applies_to) AS VALUES
     ('cancel',        '{queued}'::text[], 'cancelled', 'queued and not yet on their way'),
-    ('retry',         '{failed}',         'queued',    'failed'),
+    ('retry',         '{failed}',         'queued',    'failed, or stopped by a suppression that has ended'),
     ('resend_anyway', '{parked}',         'queued',    'parked'),
     ('confirm',       '{parked}',         'sent',      'parked'),
     ('discard',       '{failed,parked}',  'discarded', 'failed or parked'),
@@ -25,18 +25,39 @@ BEGIN
     SELECT * INTO p FROM mailer.pending WHERE id = m.id FOR UPDATE;
 END $$;
 
--- Locks all of these or none, until it has them all. To wait for one while holding another could deadlock
--- with an application's DELETE, which takes its rows in any order.
+-- Locks all of these or none, until it has them all. To wait for one while holding another could deadlock with an
+-- application's DELETE, which takes its rows in any order. So it waits with none of them in hand. That wait is a real
+-- one, which lock_timeout can end, and so can the deadlock detector if the caller holds other locks.
 CREATE FUNCTION mailer.lock_together(ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    busy bigint;
 BEGIN
     LOOP
         BEGIN
-            PERFORM FROM mailer.outbox WHERE id = ANY(ids) ORDER BY id FOR NO KEY UPDATE NOWAIT;
-            RETURN;
-        EXCEPTION WHEN lock_not_available THEN
-            PERFORM pg_sleep(0.05);
+            PERFORM FROM mailer.outbox WHERE id = busy FOR NO KEY UPDATE;
+            SELECT id INTO busy FROM (
+                SELECT id FROM mailer.outbox WHERE id = ANY(ids)
+                EXCEPT SELECT * FROM (SELECT id FROM mailer.outbox WHERE id = ANY(ids) FOR NO KEY UPDATE SKIP LOCKED) locked
+            ) left_out LIMIT 1;
+            EXIT WHEN NOT FOUND;
+            RAISE SQLSTATE 'ML003';  -- Leaving the block by an error gives its locks back.
+        EXCEPTION WHEN SQLSTATE 'ML003' THEN NULL;
         END;
     END LOOP;
+END $$;
+
+-- The recipients that an action would change just now.
+CREATE FUNCTION mailer.fitting_slots(t mailer.transitions, message bigint) RETURNS integer[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT slot FROM mailer.recipient r WHERE outbox_id = message AND CASE
+            -- A marked attempt can no longer be stopped.
+            WHEN status = 'queued' AND (SELECT mark->'reached' @> to_jsonb(slot) FROM mailer.pending WHERE id = message) THEN false
+            WHEN status = 'cancelled' AND cause = 'suppressed' AND t.action = 'retry' THEN
+                (mailer.suppression_of(address, message, (SELECT queue FROM mailer.outbox WHERE id = message))).address IS NULL
+                -- Otherwise another message has taken its place.
+                AND NOT EXISTS (SELECT FROM mailer.action WHERE outbox_id = message AND action = 'key_reused')
+            ELSE status = ANY(t.from_statuses) END);
 END $$;
 
 -- Applies an action to each message that it fits, and returns those, with how many recipients changed.
@@ -52,6 +73,7 @@ DECLARE
     why constant text := mailer.checked_reason(reason);
     t mailer.transitions;
     locked record;
+    slots integer[];
 BEGIN
     SELECT * INTO STRICT t FROM mailer.transitions x WHERE x.action = act.action;
     ids := mailer.callers_own(ids);
@@ -64,6 +86,7 @@ BEGIN
         CONTINUE WHEN seen_at IS NOT NULL AND t.from_statuses <> '{queued}'
             AND EXISTS (SELECT FROM mailer.summary WHERE id = message AND changed_at > seen_at);
 
+        slots := mailer.fitting_slots(t, message);
         UPDATE mailer.recipient SET
             status = t.to_status,
             -- No attempt is behind this status, so no attempt's late refusal may undo it.
@@ -71,14 +94,13 @@ BEGIN
             -- Otherwise the relay's reply stays: it is the reason that the decision was needed.
             reply = CASE WHEN status = 'queued' THEN mailer.last_word(message, slot, t.to_status || ': ' || why) ELSE reply END,
             cause = CASE WHEN status = 'queued' THEN t.to_status || ' by a person' WHEN t.to_status <> 'sent' THEN cause END
-        WHERE outbox_id = message AND status = ANY(t.from_statuses)
-            -- A marked attempt can no longer be stopped.
-            AND (status = 'queued' AND (locked.p).mark->'reached' @> to_jsonb(slot)) IS NOT TRUE;
+        WHERE outbox_id = message AND slot = ANY(slots);
         GET DIAGNOSTICS recipients = ROW_COUNT;
         CONTINUE WHEN recipients = 0;
 
         IF t.from_statuses = '{queued}' THEN
             PERFORM mailer.stop_unmarked(locked.p, t.to_status || ': ' || why);
+            PERFORM mailer.add_stand_ins(message);
         ELSIF t.to_status = 'queued' AND (locked.p).id IS NOT NULL THEN
             UPDATE mailer.pending SET failures = 0, failing_since = NULL, due_at = least(due_at, now()) WHERE id = message;
             PERFORM mailer.wake_workers();
@@ -90,22 +112,36 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Why an action does not fit a message, or NULL if it does.
+CREATE FUNCTION mailer.refusal(action text, id bigint) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    own constant bigint := (mailer.callers_own(ARRAY[id]))[1];  -- In a WHERE, it would be called for every row.
+    status constant text := (SELECT m.status FROM mailer.messages m WHERE m.id = own);
+    t mailer.transitions;
+BEGIN
+    SELECT * INTO STRICT t FROM mailer.transitions x WHERE x.action = refusal.action;
+    RETURN CASE
+        WHEN status IS NULL THEN format('there is no message %s', id)
+        WHEN mailer.fitting_slots(t, id) <> '{}' THEN NULL
+        WHEN EXISTS (SELECT FROM mailer.action a WHERE outbox_id = own AND a.action = 'key_reused')
+            THEN format('message %s is %s, and a later message has its idempotency key', id, status)
+        ELSE format('message %s is %s, and %s applies to recipients that are %s', id, status, action, t.applies_to) END;
+END $$;
+
 CREATE FUNCTION mailer.act_or_refuse(action text, id bigint, reason text) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     changed integer := (SELECT a.recipients FROM mailer.act(action, ARRAY[id], reason) a);
-    own constant bigint := (mailer.callers_own(ARRAY[id]))[1];  -- In a WHERE, it would be called for every row.
-    status text;
+    refusal text;
 BEGIN
     IF changed IS NOT NULL THEN
         RETURN changed;
     END IF;
-    SELECT m.status INTO status FROM mailer.messages m WHERE m.id = own;
-    IF NOT FOUND THEN
-        RAISE EXCEPTION 'there is no message %', id USING ERRCODE = 'no_data_found';
-    END IF;
-    RAISE EXCEPTION 'message % is %, and % applies to recipients that are %', id, status, action,
-        (SELECT applies_to FROM mailer.transitions t WHERE t.action = act_or_refuse.action)
-        USING ERRCODE = 'object_not_in_prerequisite_state';
+    refusal := coalesce(mailer.refusal(action, id), format('message %s has just changed', id));
+    RAISE EXCEPTION '%', refusal
+        USING ERRCODE = CASE WHEN refusal LIKE 'there is no %' THEN 'no_data_found' ELSE 'object_not_in_prerequisite_state' END;
 END $$;
 
 -- Each of these returns how many recipients it changed.

@@ -10,6 +10,8 @@ CREATE TYPE mailer.line AS (queue text, lane text, priority smallint);
 
 CREATE TYPE mailer.claim_request AS (
     version        integer,        -- the worker's schema version
+    worker         uuid,
+    beat           timestamptz,    -- the worker's last
     relay          text,
     lease_seconds  float8,
     lines          mailer.line[],  -- to take from, in this order, with each queue's lines together
@@ -27,6 +29,7 @@ CREATE TYPE mailer.claim_request AS (
 --   leased      `message` in `queue` is the worker's to send; `batch_size` recipients may go, or all if that is NULL
 --   expired     `message` in `queue` had passed its `expires_at`
 --   suppressed  `message` in `queue` lost recipients to a suppression
+--   unlisted    the same, of list mail
 --   set_aside   mail in `queue` was moved to `lane`
 --   wait        nothing more can be had for `seconds`: from `queue`, or for this relay at all if `queue` is NULL
 CREATE TYPE mailer.claim_step AS (kind text, message bigint, queue text, batch_size integer, seconds float8, lane text);
@@ -44,7 +47,8 @@ CREATE TYPE mailer.lease AS (
     mishaps     integer,
     spared_for  text,
     slots       integer[],  -- its queued recipients, the least tried first
-    domains     text[]      -- the domain of each
+    domains     text[],     -- the domain of each
+    created_at  timestamptz
 );
 
 -- `migrate` locks `schema_version` while it replaces code. A worker that it leaves too old gets no more mail.
@@ -61,6 +65,8 @@ CREATE FUNCTION mailer.choose_mail(r mailer.claim_request) RETURNS SETOF mailer.
 DECLARE
     suppressing constant boolean := EXISTS (SELECT FROM mailer.suppressions);
     limited constant boolean := cardinality(mailer.rates_for(r.relay, ARRAY(SELECT queue FROM unnest(r.lines)))) > 0;
+    -- During a roll call, only mail that was enqueued in this run may go.
+    new_from constant timestamptz := (SELECT c.new_from FROM mailer.last_roll_call c WHERE is_open);
     line mailer.line;
     last_queue text;
     rates mailer.rates[] := '{}';
@@ -68,7 +74,7 @@ DECLARE
     room_in_queue integer;
     bytes_left integer := r.most_bytes;
     aside record;
-    first_due timestamptz := '-infinity';
+    first_due timestamptz := coalesce(new_from, '-infinity');
     first_id bigint := 0;
     p record;
     permit record;
@@ -91,14 +97,14 @@ BEGIN
             RETURN QUERY SELECT 'set_aside', NULL::bigint, line.queue, NULL::integer, NULL::float8, unnest(aside.lanes);
             CONTINUE WHEN NOT aside.is_clear;
         END IF;
-        IF r.newest_first THEN
+        IF r.newest_first AND new_from IS NULL THEN
             SELECT due_at, id INTO first_due, first_id FROM mailer.front_of(line, r, room_in_queue) ORDER BY 1, 2 LIMIT 1;
         END IF;
         FOR p IN
             SELECT id, size, expires_at, batch_size FROM mailer.pending
             WHERE token IS NULL AND queue = line.queue AND lane = line.lane AND priority = line.priority AND due_at <= now()
                 AND (waits = 0 OR NOT r.unrefused_only) AND (size <= r.inline_size OR NOT r.small_only)
-                AND (due_at, id) >= (first_due, first_id)
+                AND (due_at, id) >= (first_due, first_id) AND (new_from IS NULL OR run = mailer.this_run())
             ORDER BY due_at, id LIMIT room_in_queue FOR UPDATE SKIP LOCKED
         LOOP
             IF p.expires_at <= now() THEN
@@ -106,7 +112,8 @@ BEGIN
                 RETURN NEXT ('expired', p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE;
             ELSIF suppressing AND mailer.cancel_suppressed(p.id, line.queue) THEN
-                RETURN NEXT ('suppressed', p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
+                RETURN NEXT (CASE WHEN mailer.is_list_mail(p.id) THEN 'unlisted' ELSE 'suppressed' END,
+                    p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE WHEN NOT EXISTS (SELECT FROM mailer.pending WHERE id = p.id);
             END IF;
             IF cardinality(rates) > 0 THEN
@@ -126,6 +133,9 @@ BEGIN
             EXIT WHEN bytes_left <= 0;
         END LOOP;
     END LOOP;
+    IF new_from IS NOT NULL AND room > 0 THEN  -- The survey shows older mail as due.
+        RETURN NEXT ('wait', NULL, NULL, NULL, 0.1, NULL)::mailer.claim_step;
+    END IF;
 END $$;
 
 -- `request` has the fields of a `claim_request`. A step of the kind `leased` comes with its `lease`, and with its
@@ -141,7 +151,7 @@ DECLARE
     ids bigint[] := '{}';
     to_lease mailer.claim_step[] := '{}';
 BEGIN
-    IF NOT mailer.may_claim(r.version) THEN
+    IF NOT mailer.may_claim(r.version) OR NOT mailer.may_work(r.worker, r.beat) THEN
         step := ('wait', NULL, NULL, NULL, 0.1, NULL);  -- about as long as replacing the code takes
         RETURN NEXT;
         RETURN;
@@ -161,11 +171,11 @@ BEGIN
             lease_until = now() + r.lease_seconds * interval '1 second'
         WHERE p.id = ANY(ids) RETURNING p.*)
     SELECT to_lease[array_position(ids, p.id)],
-        (p.token, p.sender, p.size, (SELECT o.if_unsure = 'resend' FROM mailer.outbox o WHERE o.id = p.id),
+        (p.token, p.sender, p.size, o.if_unsure = 'resend',
             p.failures, coalesce(date_part('epoch', now() - p.failing_since), 0), p.waits, p.reconnects,
-            p.mishaps, p.spared_for, coalesce(queued.slots, '{}'), coalesce(queued.domains, '{}'))::mailer.lease,
+            p.mishaps, p.spared_for, coalesce(queued.slots, '{}'), coalesce(queued.domains, '{}'), o.created_at)::mailer.lease,
         (SELECT c FROM mailer.content c WHERE c.id = p.id AND p.size <= r.inline_size)
-    FROM leased p, LATERAL (
+    FROM leased p, LATERAL (SELECT if_unsure, created_at FROM mailer.outbox WHERE id = p.id LIMIT 1) o, LATERAL (
         SELECT array_agg(t.slot) AS slots, array_agg(mailer.domain_of(t.address)) AS domains FROM (
             SELECT slot, address FROM mailer.recipient WHERE outbox_id = p.id AND status = 'queued' ORDER BY tries, slot) t
     ) queued

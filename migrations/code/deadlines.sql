@@ -1,4 +1,5 @@
 -- What happens when time runs out: for a worker's lease, and for a message's `expires_at`.
+-- Both wait while the database may have forgotten commits, as they would call mail unsent that was sent.
 
 -- Closes attempts whose worker is gone. A marked one gets the outcome that its mark holds. An unmarked one is retried
 -- after delays[failures + 1]. It may never have been tried, so the limit on attempts does not apply. But it may be what
@@ -12,7 +13,9 @@ DECLARE
     p mailer.pending;
     o mailer.outcome;
 BEGIN
-    FOR p IN SELECT * FROM mailer.pending WHERE token IS NOT NULL AND lease_until < now() FOR UPDATE SKIP LOCKED LOOP
+    FOR p IN
+        SELECT * FROM mailer.pending WHERE token IS NOT NULL AND lease_until < now() AND mailer.is_trusted() FOR UPDATE SKIP LOCKED
+    LOOP
         o := mailer.outcome_of(coalesce(p.mark, jsonb_build_object(
             'stage', 'claim', 'outcome', 'abandoned', 'reply', 'the worker went away before the message was sent',
             'counted', true, 'failed', true, 'failing', true,
@@ -48,7 +51,7 @@ AS $$
 BEGIN
     FOR id, queue IN
         -- Not `token IS NULL`, which would let the planner walk all of pending_to_claim.
-        SELECT p.id, p.queue FROM mailer.pending p WHERE p.expires_at <= now() AND p.lease_until IS NULL
+        SELECT p.id, p.queue FROM mailer.pending p WHERE p.expires_at <= now() AND p.lease_until IS NULL AND mailer.is_trusted()
         ORDER BY p.expires_at LIMIT most FOR UPDATE SKIP LOCKED
     LOOP
         PERFORM mailer.expire_one(id, queue);

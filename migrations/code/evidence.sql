@@ -71,7 +71,8 @@ DECLARE
     report mailer.report;
     fresh mailer.report[] := '{}';
     ids bigint[] := '{}';
-    to_suppress mailer.suppressions[] := '{}';
+    bad_news mailer.report[] := '{}';
+    about bigint[] := '{}';  -- the message of each
     tried record;
     news record;
     is_new boolean;
@@ -107,17 +108,17 @@ BEGIN
         END LOOP;
         CONTINUE WHEN NOT is_new;
         noted := noted + 1;
-        IF report.no_such_address OR report.kind = 'complained' THEN
-            to_suppress := to_suppress || ROW(
-                mailer.normal_address(report.recipient),
-                CASE WHEN report.no_such_address THEN '' ELSE (SELECT queue FROM mailer.outbox WHERE id = news.message) END,
-                format('%s, according to %s (message %s)',
-                    CASE WHEN report.no_such_address THEN 'no such address' ELSE 'complaint' END, report.source, news.message),
-                now())::mailer.suppressions;
+        IF report.kind = 'delivered' THEN
+            PERFORM mailer.lift_after_delivery(report, news.message);
+        ELSE
+            bad_news := bad_news || report;
+            about := about || news.message;
         END IF;
     END LOOP;
 
-    INSERT INTO mailer.suppressions SELECT * FROM unnest(to_suppress) ORDER BY address, queue ON CONFLICT DO NOTHING;
+    INSERT INTO mailer.suppressions
+    SELECT s.* FROM generate_subscripts(bad_news, 1) n, mailer.suppression_for(bad_news[n], about[n]) s
+    WHERE s.address IS NOT NULL ORDER BY s.queue, s.address, s.created_at DESC ON CONFLICT DO NOTHING;
     GET DIAGNOSTICS suppressed = ROW_COUNT;
 END $$;
 
@@ -125,7 +126,7 @@ END $$;
 CREATE FUNCTION mailer.attempts_carrying(message_ids text[], most integer)
 RETURNS TABLE (
     message_id text, message bigint, token uuid, state text, reply text, started_at timestamptz, finished_at timestamptz,
-    recipients text[], is_unique boolean
+    recipients text[], is_unique boolean, is_stand_in boolean
 )
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
@@ -138,14 +139,16 @@ BEGIN
                 WHEN a.outcome IN ('parked', 'unsure') THEN 'in doubt' ELSE 'refused' END,
             a.reply, a.started_at, a.finished_at,
             ARRAY(SELECT r.address FROM mailer.recipient r WHERE r.outbox_id = o.id AND r.slot = ANY(a.reached)),
-            -- The Message-ID was drawn at random for this message, and no restore has forgotten an attempt.
-            o.size IS NOT NULL AND o.raw IS NULL AND mailer.own_message_id(o.headers, NULL) IS NULL
-                AND NOT EXISTS (SELECT FROM mailer.action x WHERE x.outbox_id = o.id AND x.action = 'park')
+            -- The Message-ID was drawn at random for this message, and no forgotten attempt was for other recipients.
+            o.size IS NOT NULL AND o.raw IS NULL AND mailer.own_message_id(o.headers, NULL) IS NULL AND CASE
+                WHEN a.relay = '' THEN NOT EXISTS (SELECT FROM mailer.recipient r WHERE r.outbox_id = o.id AND r.slot <> ALL(a.reached))
+                ELSE NOT EXISTS (SELECT FROM mailer.action x WHERE x.outbox_id = o.id AND x.action = 'park') END,
+            a.relay = ''
         FROM mailer.outbox o, LATERAL (
-            SELECT t.token, t.outcome, t.reply, t.started_at, t.finished_at, t.reached
+            SELECT t.token, t.outcome, t.reply, t.started_at, t.finished_at, t.reached, t.relay
             FROM mailer.attempt t WHERE t.outbox_id = o.id AND cardinality(t.reached) > 0
             UNION ALL
-            SELECT p.token, 'unsure', NULL, p.claimed_at, now(), (mailer.outcome_of(p.mark)).reached
+            SELECT p.token, 'unsure', NULL, p.claimed_at, now(), (mailer.outcome_of(p.mark)).reached, p.relay
             FROM mailer.pending p WHERE p.id = o.id AND p.mark IS NOT NULL) a
         WHERE hashtextextended(btrim(o.message_id_header, '<>'), 0) = hashtextextended(wanted, 0)
             AND btrim(o.message_id_header, '<>') = wanted

@@ -40,7 +40,7 @@ BEGIN
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying'),
             ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings'),
             ('{worker}', 'EXECUTE ON FUNCTION mailer.survey, mailer.claim, mailer.load, mailer.exchange, mailer.reap, '
-                'mailer.expire, mailer.prune, mailer.report_worker, mailer.trade_alerts, mailer.refund, '
+                'mailer.expire, mailer.prune, mailer.check_in, mailer.mend, mailer.vouch, mailer.check_out, mailer.advance_roll_call, mailer.trade_alerts, mailer.refund, '
                 'mailer.share_connections, mailer.store_settings')
         ) rights(holders, privilege) WHERE holders && kinds
     LOOP

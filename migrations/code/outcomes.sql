@@ -132,7 +132,9 @@ END $$;
 
 -- A worker's group commit: outcomes, then marks, then lease renewals. It never waits for a lock, and is
 -- safe to repeat. `busy` are the tokens to try again; `lost` are marks and renewals that were refused.
-CREATE FUNCTION mailer.exchange(outcomes jsonb, marks jsonb, renewals uuid[], lease float8, OUT busy uuid[], OUT lost uuid[])
+CREATE FUNCTION mailer.exchange(
+    outcomes jsonb, marks jsonb, renewals uuid[], lease float8, worker uuid, last_beat timestamptz, OUT busy uuid[], OUT lost uuid[]
+)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -145,6 +147,10 @@ DECLARE
 BEGIN
     busy := '{}';
     lost := '{}';
+    IF NOT mailer.may_work(worker, last_beat) THEN  -- It has to check in first.
+        busy := renewals || ARRAY(SELECT (value->>'token')::uuid FROM jsonb_array_elements(outcomes || marks));
+        RETURN;
+    END IF;
     FOR i IN 0 .. jsonb_array_length(outcomes) - 1 LOOP
         IF NOT mailer.record_outcome(mailer.outcome_of(outcomes->i)) THEN
             busy := busy || (outcomes->i->>'token')::uuid;

@@ -114,6 +114,10 @@ BEGIN
     RETURN mailer.take_census(ahead) || jsonb_build_object(
         'now', now(),
         'settings', mailer.stored_settings(),
+        'changed_unnoticed', CASE WHEN NOT mailer.is_same_run() THEN (mailer.compare_identity()).changed ELSE '{}' END,
+        'roll_call', (
+            SELECT to_jsonb(c) - 'awaited' FROM mailer.roll_call c
+            WHERE has_loss OR parked > 0 OR changed <> '{}' AND state IN ('asking', 'parking') ORDER BY id DESC LIMIT 1),
         'workers', (SELECT coalesce(jsonb_agg(to_jsonb(w) - 'report' || w.report ORDER BY started_at), '[]') FROM mailer.live_workers w),
         'pauses', (SELECT coalesce(jsonb_agg(p ORDER BY at), '[]') FROM mailer.pause p));
 END $$;

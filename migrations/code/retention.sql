@@ -1,4 +1,4 @@
--- Erasing old mail.
+-- Erasing old mail, and suppressions for all queues that have ended.
 
 -- Deletes mail whose history is past its retention, and erases the content of mail whose content is.
 -- It does a batch of up to `most` at each step, and tells whether there may be `more`.
@@ -11,6 +11,8 @@ DECLARE
     message bigint;
 BEGIN
     SELECT 0, 0 INTO erased, deleted;
+    DELETE FROM mailer.suppressions WHERE queue = '' AND address = ANY(ARRAY(
+        SELECT address FROM mailer.suppressions WHERE queue = '' AND expires_at <= now() LIMIT most FOR UPDATE SKIP LOCKED));
     FOR step IN
         SELECT v.pruned, whole, now() - keep * interval '1 second' AS before
         FROM mailer.retention, LATERAL (VALUES
@@ -32,10 +34,10 @@ BEGIN
                 DELETE FROM mailer.outbox WHERE id = message;
                 deleted := deleted + 1;
             ELSE
+                UPDATE mailer.summary SET pruned = true, was_list_mail = mailer.is_list_mail(message) WHERE id = message;
                 UPDATE mailer.outbox SET size = NULL, text_body = NULL, html_body = NULL, headers = NULL,
                     attachments = NULL, raw = NULL
                 WHERE id = message AND size IS NOT NULL;
-                UPDATE mailer.summary SET pruned = true WHERE id = message;
                 erased := erased + 1;
             END IF;
             -- A batch of huge messages would hold its locks for long, and time out every time.

@@ -186,16 +186,28 @@ async def test_what_a_colleague_resent_during_the_question_is_not_resent_again(d
     assert "1 message left alone" in output
 
 
-async def test_an_interrupted_run_says_how_far_it_got(db, workers):
-    id = await db.enqueue()
-    blocked = """SELECT count(*) FROM pg_stat_activity
-                 WHERE datname = current_database() AND wait_event_type = 'Lock'"""
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    ("command", "lock"),
+    [
+        ("resend-anyway --all --reason x --yes", "SELECT FROM mailer.outbox FOR UPDATE"),
+        ("send --from a@b.example --to c@d.example --text Hi", "LOCK mailer.outbox"),
+        ("pause", "LOCK mailer.pause"),
+    ],
+)
+async def test_what_a_command_had_not_committed_at_its_exit_never_commits(db, workers, command, lock, how):
+    await db.execute("SELECT mailer.park(unnest($1::bigint[]), 'why')", await db.enqueue_each(addresses(5)))
+    sessions = """SELECT count(*) FROM pg_stat_activity
+                  WHERE datname = current_database() AND application_name = 'mailer' AND {}"""
     async with db.connect() as other, other.transaction():
-        await other.execute("SELECT FROM mailer.outbox WHERE id = $1 FOR UPDATE", id)
-        process = workers.spawn("cancel", "--all", "--reason", "x", "--yes")
-        await eventually(lambda: db.fetchval(blocked))
+        await other.execute(lock)
+        process = workers.spawn(*command.split())
+        await eventually(lambda: db.fetchval(sessions.format("wait_event_type = 'Lock'")))
 
-        process.signal(signal.SIGINT)
+        process.signal(how)
 
-        assert await process.wait() == 1
-    assert process.stderr.startswith("mailer: interrupted: at least 0 of 1 message cancelled")
+        assert await process.wait() != 0
+    await eventually(lambda: db.fetchval(sessions.format("true")), 0)
+    assert (await db.counts(), await db.fetch("SELECT FROM mailer.pause")) == ({"parked": 5}, [])
+    if how == signal.SIGINT and "resend" in command:
+        assert "mailer: interrupted: at least 0 of 5 messages queued again" in process.stderr

@@ -1,9 +1,11 @@
 import random
+from datetime import UTC, datetime, timedelta
 
 import asyncpg
 import pytest
 
 from mailer.message.address import parse_address
+from tests.cli.conftest import mailer  # noqa: F401
 from tests.events.test_record import ANN, event, record, suppressions
 from tests.support.ledger import addresses
 from tests.support.relay import HANG_UP
@@ -103,3 +105,107 @@ async def test_it_holds_for_retry_and_resend_anyway(db, relay, workers):
 
     assert (await db.counts(), relay.tries(ANN), relay.tries(BOB)) == ({"cancelled": 2}, 1, 1)
     assert (await db.message(parked))["last_reply"].endswith("an earlier attempt may have arrived")
+
+
+LIST_MAIL = {
+    "headers": {"headers": {"list-UNSUBSCRIBE": "<https://shop.example/u>"}},
+    "raw": {"raw": b"Subject: News\r\nList-Unsubscribe:\r\n <https://shop.example/u>\r\n\r\nHi"},
+}
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("form", LIST_MAIL)
+async def test_a_complaint_about_list_mail_stops_only_list_mail(db, relay, workers, sentry, form, pruned):
+    await db.enqueue(**LIST_MAIL[form])
+    await workers.drain(relay)
+    if pruned:
+        assert (await db.prune(content=0, history=1000, most=10))["erased"] == 1
+    await record(db, event(relay.kept[0].token, "complained", ANN))
+
+    news = [await db.enqueue(**columns) for columns in LIST_MAIL.values()]
+    resets = [await db.enqueue(), await db.enqueue(raw=b"Subject: Reset\n\nList-Unsubscribe: no header")]
+    await workers.drain(relay, sentry_dsn=sentry.dsn)
+
+    assert [await db.status(id) for id in news + resets] == ["cancelled", "cancelled", "sent", "sent"]
+    assert sentry.events == []
+
+
+async def test_other_mail_that_is_stopped_raises_an_alert_and_retry_revives_it(
+    db,
+    relay,
+    workers,
+    sentry,
+    mailer,  # noqa: F811
+):
+    await db.execute("INSERT INTO mailer.suppressions (address) VALUES ($1), ($2)", ANN, BOB)
+    one, *_, still = await db.enqueue_each([ANN, ANN, ANN, BOB])
+    by_a_person = await db.enqueue()
+    await db.execute("SELECT mailer.cancel($1, 'why')", by_a_person)
+    await workers.drain(relay, sentry_dsn=sentry.dsn)
+    assert {e["tags"]["alert"] for e in sentry.events} == {"suppressed"}
+    assert sum(e["extra"]["count"] for e in sentry.events) == 4
+
+    await db.execute("DELETE FROM mailer.suppressions WHERE address = $1", ANN)
+    retry = ("retry", "--reason", "lifted", "--yes")
+    for refused in (["--all"], [still], [by_a_person]):
+        assert (await mailer(*retry, *refused)).exit_code == 1
+    assert (await mailer(*retry, one)).exit_code == 0
+    assert (await mailer(*retry, "--cause", "suppressed", "--json")).json["changed"] == 2
+    await workers.drain(relay)
+
+    assert (await db.counts(), relay.copies) == ({"sent": 3, "cancelled": 2}, {ANN: 3})
+
+
+async def test_retry_does_not_revive_a_message_whose_key_another_has_taken(db, relay, workers):
+    await db.execute(SUPPRESS, ANN, None, None)
+    first = await db.enqueue(idempotency_key="invoice-1")
+    await workers.drain(relay)
+    await db.execute("DELETE FROM mailer.suppressions")
+    await db.enqueue(idempotency_key="invoice-1")
+
+    with pytest.raises(asyncpg.ObjectNotInPrerequisiteStateError, match="a later message has its"):
+        await db.execute("SELECT mailer.retry($1, 'lifted')", first)
+
+
+async def test_a_dead_address_is_tried_again_after_thirty_days(db, relay, workers):
+    await db.enqueue()
+    await workers.drain(relay)
+    await record(db, event(relay.kept[0].token, "bounced", ANN, no_such_address=True))
+    days = "SELECT extract(days FROM expires_at - now() + interval '1 hour') FROM mailer.suppressions"
+    assert await db.fetchval(days) == 30
+
+    await db.execute("UPDATE mailer.suppressions SET expires_at = now()")
+    await db.enqueue()
+    await workers.drain(relay)
+
+    assert (relay.copies, await suppressions(db)) == ({ANN: 2}, [])
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["in order", "reversed"])
+@pytest.mark.parametrize(("delivered", "minutes", "lifted"), [(1, 5, True), (1, -5, False), (0, 5, False)])
+async def test_a_later_delivery_of_other_mail_lifts_it(db, relay, workers, delivered, minutes, lifted, order):
+    await db.enqueue_each([ANN, "Ann@Example.com"])
+    await workers.drain(relay, connections=1)
+    at = datetime.now(UTC) - timedelta(hours=1)
+    events = [
+        event(relay.kept[0].token, "bounced", ANN, no_such_address=True, at=at),
+        event(relay.kept[delivered].token, "delivered", ANN, at=at + timedelta(minutes=minutes)),
+    ]
+    for each in events[::order]:
+        await record(db, each)
+    assert await suppressions(db) == ([] if lifted else [(ANN, "")])
+
+
+async def test_a_row_of_ones_own_replaces_a_weaker_one_and_outlasts_a_delivery(db, relay, workers):
+    await db.enqueue_each([ANN] * 3, **LIST_MAIL["headers"])
+    await workers.drain(relay)
+    first, second, third = (mail.token for mail in relay.kept)
+    await record(db, event(first, "bounced", ANN, no_such_address=True), event(first, "complained", ANN))
+
+    for queue in ("", "default"):
+        await db.execute(SUPPRESS, ANN, queue, "asked us to stop")
+    await record(db, event(second, "bounced", ANN, no_such_address=True), event(second, "complained", ANN))
+    await record(db, event(third, "delivered", ANN, at=datetime.now(UTC) + timedelta(minutes=1)))
+
+    rows = await db.fetch("SELECT reason, only_lists, expires_at FROM mailer.suppressions")
+    assert [tuple(row) for row in rows] == [("asked us to stop", False, None)] * 2

@@ -118,7 +118,7 @@ async def test_a_delete_from_an_old_snapshot_leaves_nothing_half_erased(db, rela
 
 @pytest.mark.parametrize(
     ("call", "before", "within"),
-    [("mailer.exchange('[]', '[]', '{}', 1)", "off", "on"), ("mailer.survey(true)", "on", "off")],
+    [("mailer.exchange('[]', '[]', '{}', 1, NULL, NULL)", "off", "on"), ("mailer.survey(true)", "on", "off")],
 )
 async def test_a_functions_durability_lasts_to_its_commit_and_no_longer(db, call, before, within):
     await db.enqueue()

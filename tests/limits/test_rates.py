@@ -158,7 +158,7 @@ async def test_a_bad_limit_is_named(relay, workers, setting):
 async def test_a_worker_that_stops_reading_its_claim_does_not_hold_up_the_others(db, relay, workers):
     await db.enqueue_each(addresses(40), text_body="Hello! " * 35_000)
     await db.execute("INSERT INTO mailer.setting VALUES ('rate_limit', 'relay', 'default', '[[100, 86400]]')")
-    claim = f"SELECT * FROM mailer.claim('{claim_request(40)}')"
+    claim = f"SELECT * FROM mailer.claim('{await claim_request(db, 40)}')"
     blocked = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'ClientWrite'"
     async with db.connect() as frozen:
         frozen._transport.pause_reading()

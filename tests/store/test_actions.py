@@ -10,6 +10,7 @@ from mailer.policy.outcome import Outcome
 from mailer.store import actions, outcomes
 from mailer.store.database import Database
 from mailer.store.search import Filter, find
+from tests.support.database import check_in
 from tests.support.ledger import addresses
 from tests.support.waiting import eventually
 
@@ -28,6 +29,11 @@ class Desk:
     def __init__(self, db):
         self.db = db
         self.store = Database(db.url)
+        self.worker = uuid.uuid4()
+
+    async def exchange(self, finished, marks):
+        beat = await check_in(self.db, self.worker)
+        return await outcomes.exchange(self.store, finished, marks, [], 0, self.worker, beat)
 
     async def claim(self, id):
         return await self.db.fetchval(
@@ -38,11 +44,11 @@ class Desk:
 
     async def mark(self, id, token, *statuses):
         """Returns whether the dot may leave."""
-        receipt = await outcomes.exchange(self.store, [], [outcome(id, token, statuses)], [], 0)
+        receipt = await self.exchange([], [outcome(id, token, statuses)])
         return token not in receipt.lost | receipt.busy
 
     async def report(self, id, token, *statuses, **fields):
-        receipt = await outcomes.exchange(self.store, [outcome(id, token, statuses, **fields)], [], [], 0)
+        receipt = await self.exchange([outcome(id, token, statuses, **fields)], [])
         assert not receipt.busy
 
     async def reaped(self, *statuses):
@@ -237,7 +243,7 @@ async def test_no_bulk_retry_touches_parked_mail(desk):
 
 async def test_a_bulk_action_does_not_deadlock_with_a_delete_in_another_order(db, desk):
     ids = await db.enqueue_each(addresses(3))
-    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event IN ('PgSleep', 'transactionid')"
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid'"
 
     async with db.connect() as application, application.transaction():
         await application.execute("DELETE FROM mailer.outbox WHERE id = $1", ids[2])
@@ -246,6 +252,32 @@ async def test_a_bulk_action_does_not_deadlock_with_a_delete_in_another_order(db
         await application.execute("DELETE FROM mailer.outbox WHERE id = $1", ids[0])
 
     assert await cancelling == [ids[1]]
+
+
+async def test_two_bulk_actions_that_wait_for_each_other_end_in_an_error(db):
+    ids = await db.enqueue_each(addresses(4))
+
+    async def cancel(connection, *wanted):
+        try:
+            return len(await connection.fetch("SELECT FROM mailer.act('cancel', $1, 'why')", wanted))
+        except asyncpg.DeadlockDetectedError:
+            return "deadlock"
+
+    async with db.connect() as one, db.connect() as other:
+        for connection, held in ((one, ids[0]), (other, ids[1])):
+            await connection.execute("BEGIN")
+            await cancel(connection, held)
+        results = await asyncio.gather(cancel(one, ids[1], ids[2]), cancel(other, ids[0], ids[3]))
+    assert set(results) == {2, "deadlock"}
+
+
+async def test_lock_timeout_ends_a_bulk_actions_wait(db):
+    ids = await db.enqueue_each(addresses(2))
+    async with db.connect() as holder, holder.transaction(), db.connect() as session:
+        await holder.execute("DELETE FROM mailer.outbox WHERE id = $1", ids[1])
+        await session.execute("SET lock_timeout = '50ms'")
+        with pytest.raises(asyncpg.LockNotAvailableError):
+            await session.fetch("SELECT FROM mailer.act('cancel', $1, 'why')", ids)
 
 
 async def test_a_search_by_reply_sees_every_recipient(desk):

@@ -21,6 +21,7 @@ from tests.support.pgbouncer import PgBouncer
 from tests.support.programs import unavailable
 from tests.support.proxy import DatabaseLink
 from tests.support.relay import STALL
+from tests.support.replicas import Standby
 from tests.support.server import LoopbackServer
 from tests.support.waiting import eventually
 
@@ -181,23 +182,6 @@ async def test_tls_is_verified_when_asked(ca, ca_file, monkeypatch):
                 assert await ask(each, encrypted)
 
 
-class Standby(Postgres):
-    def __init__(self, primary):
-        super().__init__({"fsync": "off"})
-        self._primary, self._password = primary, primary._password
-
-    def _create(self, directory):
-        if self._owner:
-            os.chown(directory, self._owner.pw_uid, self._owner.pw_gid)
-        options = (
-            "--write-recovery-conf",
-            "--checkpoint=fast",
-            "--no-sync",
-            f"--dbname={self._primary.url()}",
-        )
-        assert self._spawn(directory, "pg_basebackup", *options).wait() == 0
-
-
 class Silent(LoopbackServer):
     async def serve(self, reader, writer):
         await reader.read()
@@ -225,7 +209,7 @@ async def test_a_busy_worker_follows_a_failover(relay, workers, way):
         await asyncio.to_thread(primary.stop, "immediate")
         stall.release()
         if way == "one address":  # It moves before the standby takes writes.
-            link._target = urlsplit(standby.url())
+            await link.lead_to(standby.url())
             await eventually(
                 lambda: new.fetchval("SELECT bool_or(application_name = 'mailer') FROM pg_stat_activity")
             )

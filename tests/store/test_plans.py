@@ -26,7 +26,7 @@ async def test_mail_is_found_by_its_key_while_the_statistics_say_empty(db):
         await seed(connection, finished=100, waiting=100)
     await forget_statistics(db)
     async with db.connect() as connection, connection.transaction():
-        assert len(await connection.fetch("SELECT FROM mailer.claim($1)", claim_request(5))) == 5
+        assert len(await connection.fetch("SELECT FROM mailer.claim($1)", await claim_request(db, 5))) == 5
         await connection.execute("SELECT mailer.cancel(200, 'no longer wanted')")
         assert await scans(connection) == dict.fromkeys(SEARCH_INDEXES, 0)
 
@@ -37,7 +37,7 @@ async def test_setting_mail_aside_reads_only_the_front_of_a_line(db, stopped, ne
     await db.execute("""INSERT INTO mailer.pending (id, due_at, size, priority, queue, sender)
                         SELECT id, now(), 20, 0, 'default', 'hi@shop.example'
                         FROM generate_series(1, 50000) id; ANALYZE""")
-    request = claim_request(5, stopped={stopped: None}, newest_first=newest_first)
+    request = await claim_request(db, 5, stopped={stopped: None}, newest_first=newest_first)
     async with db.connect() as connection, connection.transaction():
         await connection.fetch("SELECT FROM mailer.claim($1)", request)
         read = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
@@ -60,6 +60,6 @@ async def test_a_claim_looks_up_each_queues_rate_by_its_key(db):
                         FROM generate_series(1, 500) n""")
     await db.enqueue()
     async with db.connect() as connection, connection.transaction():
-        assert len(await connection.fetch("SELECT FROM mailer.claim($1)", claim_request(5))) == 1
+        assert len(await connection.fetch("SELECT FROM mailer.claim($1)", await claim_request(db, 5))) == 1
         read = "SELECT pg_stat_get_xact_tuples_returned('mailer.setting_pkey'::regclass)"
         assert await connection.fetchval(read) == 0

@@ -3,14 +3,17 @@
 import contextlib
 import itertools
 import json
+import uuid
 from urllib.parse import urlsplit
 
 import asyncpg
 import msgspec
 
 from mailer.policy.lines import Line
+from mailer.policy.routing import Routes
 from mailer.store.claims import Request
 from mailer.store.migrations import migrate
+from mailer.store.overview import Presence
 from tests.support.waiting import eventually
 
 DEFAULTS = {
@@ -35,11 +38,25 @@ async def enqueue(connection, **columns):
     )
 
 
-def claim_request(most, **fields):
+async def check_in(connection, worker):
+    """For a test that plays the only worker. Returns its beat."""
+    presence = msgspec.json.encode(Presence("test", 1, "0", [], [], Routes({}, []))).decode()
+    query = "SELECT beat FROM mailer.check_in($1, NULL, NULL, $2)"
+    return await connection.fetchval(query, worker, presence)
+
+
+async def claim_request(connection, most, **fields):
     """For `mailer.claim`, from the default queue."""
-    line = Line("default", "", priority=0, due_in=0)
+    worker = uuid.UUID(int=1)
     request = Request(
-        relay="default", lease_seconds=30, lines=[line], most=most, most_per_queue=most, **fields
+        worker=worker,
+        beat=await check_in(connection, worker),
+        relay="default",
+        lease_seconds=30,
+        lines=[Line("default", "", priority=0, due_in=0)],
+        most=most,
+        most_per_queue=most,
+        **fields,
     )
     return msgspec.json.encode(request).decode()
 
@@ -56,6 +73,11 @@ class Database:
 
     async def __aexit__(self, *_):
         self._pool.terminate()
+
+    async def disconnect(self):
+        """Until the next query."""
+        await self.__aexit__()
+        await self.__aenter__()
 
     @contextlib.asynccontextmanager
     async def connect(self):
@@ -146,6 +168,8 @@ class Databases:
     async def _open(self, template):
         name = await self._copy(template)
         async with Database(self._postgres.url(name)) as database:
+            if template == self._template:  # Or its first worker would take it for a restored one.
+                await database.execute("DELETE FROM mailer.identity; SELECT mailer.store_first_identity()")
             yield database
         await self._administer(f"DROP DATABASE {name} WITH (FORCE)")
 

@@ -1,6 +1,7 @@
 """Every way to a version gives the same schema and the same rights."""
 
 import contextlib
+import re
 
 import pytest
 
@@ -79,7 +80,7 @@ async def test_a_later_release_is_the_same_from_today_through_pgbouncer(
         await migrate_with(release, url=pooler.url)
 
     assert schema_of(db.url) == schema_of(empty_db.url)
-    assert not any("add_pending" in each or "_old" in each for each in schema_of(db.url))
+    assert not any(re.search(r"add_pending|_old\b", each) for each in schema_of(db.url))
 
 
 async def test_an_upgrade_keeps_each_functions_security_and_settings(old_db):

@@ -130,7 +130,7 @@ def _record_and_grant() -> list[str]:
         f"INSERT INTO mailer.schema_version (version, oldest_served) "
         f"VALUES ({schema.VERSION}, {schema.OLDEST_SERVED})\n"
         "ON CONFLICT (version) DO UPDATE SET oldest_served = excluded.oldest_served",
-        "DO $$ BEGIN PERFORM mailer.apply_all_access(); END $$",
+        "DO $$ BEGIN PERFORM mailer.apply_all_access(), mailer.store_first_identity(); END $$",
     ]
 
 

@@ -80,6 +80,8 @@ class Feeder:
 
     async def claim(self, order: Order) -> claims.Claimed:
         request = claims.Request(
+            worker=self._commits.journal.worker,
+            beat=self._commits.journal.beat,
             relay=self.name,
             lease_seconds=self._commits.lease_seconds,
             lines=order.lines,
@@ -95,7 +97,7 @@ class Feeder:
         self._claims_made += 1
         for claim in claimed.claims:
             claim.is_alone = order.alone
-            self._commits.keep(claim.token, asked_at)
+        self._commits.keep(claimed.claims, self.name, asked_at)
         self._rates.heard(claimed.claims, claimed.waits)
         self._queue_order.served(claim.queue for claim in claimed.claims)
         self.pool.add(self._recorder.claimed(order.turn, claimed))

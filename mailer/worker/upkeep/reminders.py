@@ -38,6 +38,6 @@ class Reminders:
         for r in reminders:
             has_lasted = monotonic() - self._first_seen[r.key] >= min(r.grace, self.overdue_seconds)
             if has_lasted and (r.waiting_since is None or state.age(r.waiting_since) >= every):
-                self._alerts.add(Alert(r.key, r.title, r.command, every, extra=r.extra))
+                self._alerts.add(Alert(r.key, r.title, r.command, r.quiet or every, extra=dict(r.extra)))
         if self._settings.sentry_monitor:
             self._alerts.add(check_in(self._settings.sentry_monitor))

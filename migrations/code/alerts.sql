@@ -1,18 +1,4 @@
--- What workers tell each other and operators: their presence, and alerts.
-
--- A NULL report says goodbye.
-CREATE FUNCTION mailer.report_worker(worker uuid, report jsonb) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
-AS $$
-BEGIN
-    DELETE FROM mailer.worker w WHERE w.id = worker AND report_worker.report IS NULL OR w.seen_at < now() - interval '1 hour';
-    INSERT INTO mailer.worker (id, seen_at, report) SELECT worker, now(), report WHERE report IS NOT NULL
-    ON CONFLICT (id) DO UPDATE SET seen_at = now(), report = excluded.report;
-END $$;
-
-CREATE VIEW mailer.live_workers AS
-SELECT id, started_at, seen_at, report FROM mailer.worker WHERE seen_at > now() - interval '20 seconds';
+-- Sharing the sending of alerts among workers.
 
 -- Takes alerts in, and lends the caller one to send. In a quiet time, an alert that is `summed` is counted and any
 -- other is dropped. A quiet time begins only when the loan is `returned` as taken by Sentry, so an alert that was
