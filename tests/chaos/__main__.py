@@ -17,6 +17,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="the first seed (default: 1)")
     parser.add_argument("--seeds", type=int, default=1, help="how many seeds in a row (default: 1)")
     parser.add_argument("--messages", type=int, default=50_000, help="at least, per seed (default: 50000)")
+    parser.add_argument("--no-witnesses", action="store_true", help="only failovers, and nobody mends them")
     options = parser.parse_args()
     if options.seeds < 1 or options.messages < 1000:
         parser.error("give at least 1 seed and 1000 messages")
@@ -24,7 +25,7 @@ def main():
     counts, happened, passed = Counter(), Counter(), 0
     for seed in range(options.seed, options.seed + options.seeds):
         began = monotonic()
-        result = uvloop.run(run(seed, options.messages))
+        result = uvloop.run(run(seed, options.messages, witnesses=not options.no_witnesses))
         verdict = "FAILED" if result.broken else "ok"
         tally = f"{_line(result.counts.items())} faults={_faults(result.happened)}"
         print(f"seed {seed}: {verdict} in {monotonic() - began:.0f} s: {tally}", flush=True)

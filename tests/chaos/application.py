@@ -1,11 +1,13 @@
 """Enqueues the mail: half before the workers start, and the rest while they run."""
 
 import asyncio
+import contextlib
 import json
 
 _BATCH = 500
 _TOP_UP = 60
 TROUBLED_SENDER = "tenant@shop.example"
+LOST_DOMAIN = "@lost.example"
 TROUBLED_DOMAIN = "@troubled.example"
 
 _INSERT = """
@@ -29,9 +31,25 @@ class Application:
         self._messages = messages
         self.count = 0
         self.enqueued = {}
+        self._turn = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def resting(self, *, ahead_by):
+        """It leaves at least this much mail waiting."""
+        await self._enqueue(ahead_by - await self._database.backlog(up_to=ahead_by, set_aside=False))
+        async with self._turn:
+            yield
+
+    async def enqueue_to_be_lost(self):
+        """Urgent mail that a failover takes back after it was sent. Other mail gets its ids."""
+        await self._database.fetch(
+            """INSERT INTO mailer.outbox (from_addr, to_addrs, text_body, priority)
+               SELECT 'hi@shop.example', ARRAY[n || $1], 'Hi', 1 FROM generate_series(1, 20) n""",
+            LOST_DOMAIN,
+        )
 
     async def keep_ahead(self):
-        while room := min(self._messages // 2 + self._relay.dots, self._messages) - self.count:
+        while (room := min(self._messages // 2 + self._relay.dots, self._messages) - self.count) > 0:
             if room < min(_BATCH // 5, self._messages - self.count):
                 break
             await self._enqueue(min(room, _BATCH))
@@ -50,9 +68,10 @@ class Application:
             await asyncio.sleep(0.03)
 
     async def _enqueue(self, count):
-        rows = [self._message(number) for number in range(self.count, self.count + count)]
-        await self._database.fetch(_INSERT, json.dumps(rows))
-        self.count += count
+        async with self._turn:
+            rows = [self._message(number) for number in range(self.count, self.count + count)]
+            await self._database.fetch(_INSERT, json.dumps(rows))
+            self.count += count
 
     def _message(self, number):
         if_unsure = "resend" if self._random.random() < 0.1 else "park"

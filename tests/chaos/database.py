@@ -13,7 +13,9 @@ _DOWN = (
     asyncpg.InternalClientError,
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
+    asyncpg.ReadOnlySQLTransactionError,
 )
+CLEARED = "not in the ledger"  # The reason for a resend that risks nothing.
 
 # A late answer overwrites an attempt's doubt, and the judge must still know that there was one.
 _KEEP_CORRECTIONS = """
@@ -59,8 +61,10 @@ class PatientDatabase(Database):
             "SELECT delivery_token::text, outbox_id, coalesce(c.outcome, a.outcome), a.outcome "
             "FROM mailer.attempts a LEFT JOIN public.corrected c ON c.token = a.delivery_token"
         )
+        actions = await self.fetch("SELECT outbox_id, action FROM mailer.actions WHERE reason <> $1", CLEARED)
         return {
             "recipients": {row[0]: row[1:] for row in recipients},
             "attempts": {row[0]: row[1:] for row in attempts},
-            "actions": Counter(map(tuple, await self.fetch("SELECT outbox_id, action FROM mailer.actions"))),
+            "actions": Counter(map(tuple, actions)),
+            "stand_ins": set(await self.column("SELECT token::text FROM mailer.attempt WHERE relay = ''")),
         }

@@ -23,7 +23,7 @@ class Fleet:
 
     def __init__(self, workers, postgres, link, database, relay, operator):
         self._workers = workers
-        self._postgres = postgres
+        self.postgres = postgres
         self._link = link
         self._database = database
         self._relay = relay
@@ -62,6 +62,14 @@ class Fleet:
                 if not line.startswith("{") or json.loads(line)["event"] in _ALARMING:
                     yield "worker crashed", line
 
+    def kill(self, number):
+        self._end(number, signal.SIGKILL)
+
+    async def forget_the_dead(self):
+        """As the database does by itself after 20 s, which is longer than there is between two kills."""
+        query = "UPDATE mailer.worker SET has_left = true WHERE (report->>'pid')::integer <> ALL($1)"
+        await self._database.fetch(query, [process.pid for process in self._running.values()])
+
     async def kill_9(self, number, random):
         await self._replace(number, signal.SIGKILL, random)
 
@@ -84,15 +92,11 @@ class Fleet:
         # Before the lock: if every worker were waiting for that to start again, no mail would ever come.
         await self._relay.at(random.choice(_STAGES))
         async with self._database_is_up:
-            restart = asyncio.create_task(asyncio.to_thread(self._restart_postgres))
-            try:
-                await asyncio.shield(restart)
-            finally:
-                await restart  # Or a run that is given up would leave a server behind.
+            await in_a_thread(self._restart_postgres)
 
     def _restart_postgres(self):
-        self._postgres.stop("immediate")
-        self._postgres.start()
+        self.postgres.stop("immediate")
+        self.postgres.start()
 
     def _spawn(self, number):
         process = self._running[number] = self._workers.start(
@@ -131,3 +135,12 @@ class Fleet:
 
 def _from(number):
     return lambda session: session.client == f"worker{number}.test"
+
+
+async def in_a_thread(work):
+    """It is never left running, or a run that is given up would leave a server behind."""
+    task = asyncio.create_task(asyncio.to_thread(work))
+    try:
+        await asyncio.shield(task)
+    finally:
+        await task

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from time import monotonic
 from types import SimpleNamespace
 
+from tests.chaos.application import LOST_DOMAIN
 from tests.chaos.judge import Ledger
 
 LEASE_SECONDS = 1.0
@@ -106,7 +107,8 @@ class Session(asyncio.Protocol):
     # What a trap can do.
 
     def keep(self):
-        self._ledger.copies += [(address, self.token) for address in self.recipients]
+        self._ledger.copies += [(a, self.token) for a in self.recipients if not a.endswith(LOST_DOMAIN)]
+        self._ledger.senders[self.token] = self.client
 
     def hang_up(self):
         self.stall()

@@ -15,6 +15,7 @@ from mailer.store.migrations import migrate
 from tests.chaos import replies, scopes
 from tests.chaos.application import Application
 from tests.chaos.database import PatientDatabase
+from tests.chaos.failovers import Failovers
 from tests.chaos.fleet import PATIENCE_SECONDS, WORKERS, Fleet
 from tests.chaos.judge import Evidence, judge
 from tests.chaos.person import ACTIONS, Operator
@@ -33,7 +34,7 @@ class Result:
     broken: list
 
 
-async def run(seed, messages):
+async def run(seed, messages, *, witnesses=True):
     # A promise must hold whatever the server's default.
     settings = {"fsync": "on", "synchronous_commit": "off" if seed % 2 else "on"}
     async with contextlib.AsyncExitStack() as stack:
@@ -46,12 +47,17 @@ async def run(seed, messages):
         relay = await stack.enter_async_context(Relay(Counter()))
         operator = Operator(database, relay)
         fleet = Fleet(Workers(postgres.url(), directory), postgres, link, database, relay, operator)
+        application = Application(database, relay, Random(f"{seed} mail"), messages)
+        failovers = Failovers(stack, settings, fleet, database, relay, application)
         stack.callback(fleet.close)
-        return await Run(seed, messages, database, relay, operator, fleet).play()
+        if not witnesses:
+            await failovers.remove_witnesses()
+        run = Run(seed, messages, database, relay, operator, fleet, application, failovers)
+        return await run.play(only_failovers=not witnesses)
 
 
 class Run:
-    def __init__(self, seed, messages, database, relay, operator, fleet):
+    def __init__(self, seed, messages, database, relay, operator, fleet, application, failovers):
         self._seed = seed
         self._messages = messages
         self._database = database
@@ -59,11 +65,14 @@ class Run:
         self._operator = operator
         self._fleet = fleet
         self._happened = relay.happened
-        self._application = Application(database, relay, self._random("mail"), messages)
+        self._application = application
+        self._failovers = failovers
         self._under_way = {}  # The fault that each lane is at, and since when.
 
-    async def play(self):
+    async def play(self, *, only_failovers):
         lanes = self._plan()
+        if only_failovers:
+            lanes = {"postgres": [fault for fault in lanes["postgres"] if fault[0] == "lossy_failover"]}
         await self._application.keep_ahead()
         work = asyncio.create_task(self._work(lanes))
         try:
@@ -71,7 +80,7 @@ class Run:
         finally:
             work.cancel()
             await asyncio.wait([work])
-        broken += [*self._fleet.wrong_exits(), *self._fleet.alarms()]
+        broken += [*self._fleet.wrong_exits(), *self._fleet.alarms(), *self._failovers.broken]
         self._fleet.close()
 
         evidence = Evidence(
@@ -103,7 +112,8 @@ class Run:
             "relay": [named(fault, self._relay) for fault in replies.QUICK * often + replies.SLOW * seldom],
             "scopes": [named(fault, self._relay) for fault in scopes.TROUBLES * seldom],
             "operator": [(action, partial(self._operator.act, action)) for action in ACTIONS * often],
-            "postgres": [named(fleet.postgres_crash)] * seldom,
+            "postgres": [named(fleet.postgres_crash), named(self._failovers.lossy_failover)] * seldom
+            + [named(self._failovers.failover_with_a_death)] * _AT_LEAST,
             **{number: [] for number in range(WORKERS)},
         }
         lanes[0] += [named(fleet.silent_link, 0)] * seldom
@@ -134,8 +144,10 @@ class Run:
             due = (index + random.random()) / len(faults) * _LAST_FAULT_AT * self._messages
             while self._relay.dots < due:
                 await asyncio.sleep(0.02)
-            self._under_way[lane] = name, monotonic()
-            await fault(Random(random.random()))
+            waits_for_failovers = lane not in ("postgres", "relay", "scopes")
+            async with self._failovers.calm.disturbed() if waits_for_failovers else contextlib.nullcontext():
+                self._under_way[lane] = name, monotonic()
+                await fault(Random(random.random()))
             del self._under_way[lane]
             self._happened[name] += 1
 
@@ -165,5 +177,6 @@ class Run:
             attempts=len(evidence.attempts),
             doubts_corrected=sum(first != now for _, first, now in evidence.attempts.values()),
             copies=len(copies),
+            copies_near_a_loss=len(evidence.ledger.near_a_loss),
             repeat_copies=len(copies) - len({address for address, _ in copies}),
         )

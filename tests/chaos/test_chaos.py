@@ -9,3 +9,10 @@ async def test_the_promises_hold_through_every_kind_of_fault():
 
     assert result.broken == []
     assert result.counts["sent"] > 0.9 * result.counts["recipients"]
+
+
+@pytest.mark.timeout(300)
+async def test_without_witnesses_the_judge_finds_the_duplicates_of_a_failover():
+    result = await run(seed=1, messages=2000, witnesses=False)
+
+    assert sum(rule == "duplicate" for rule, _ in result.broken) > 100
