@@ -2,10 +2,12 @@
 
 import re
 import shlex
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from tests.events.test_read import passage
 from tests.support.relay import HANG_UP, STALL
 from tests.support.waiting import eventually
 
@@ -63,22 +65,24 @@ async def test_looking_at_a_relay_and_stopping_a_mailing(db, relay, workers, run
     assert [await db.status(id) for id in ids] == ["cancelled", "sent"]
 
 
-async def test_after_a_restore_nothing_in_doubt_is_sent(db, relay, workers, run):
+async def test_after_a_snapshot_nothing_in_doubt_is_sent(db, relay, workers, run, tmp_path):
     marked = relay.on("kept", STALL)
     await db.enqueue()
     lost = workers.start(relay, lease_seconds=1)
     await marked.reached()
     lost.kill()
     marked.release()
-    await db.enqueue_each(["bob@example.com"] * 2)
+    was_sent, _ = await db.enqueue_each(["bob@example.com"] * 2)
+    await db.enqueue(send_at=datetime.now(UTC) + timedelta(days=1))  # It may have been cancelled since.
+    log = tmp_path / "mail.log"
+    log.write_text(passage((await db.message(was_sent))["message_id_header"], datetime.now(UTC)))
 
-    *parking, resume = commands("After a restore")
-    for command in parking:
+    for command in commands("After a snapshot"):
         await run(command)
-    new = await db.enqueue(to_addrs=["new@example.com"])
+    await db.enqueue(to_addrs=["new@example.com"])
     workers.start(relay)
-    await eventually(db.counts, {"parked": 3, "queued": 1})
-    await run(resume)
+    await eventually(db.counts, {"parked": 4, "sent": 1})
+    await run(commands("After a restore")[0].replace("/var/log/mail.log", str(log)))
 
-    await db.wait_for(new, "sent")
+    assert await db.status(was_sent) == "sent"
     assert len(relay.begun) == 2
