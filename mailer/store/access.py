@@ -9,15 +9,16 @@ from mailer.store.database import Database, DatabaseError
 class Access(Struct):
     role: str
     queues: list[str]  # The first is its default.
+    domains: list[str]  # Of its senders, in ASCII. With none, any sender is allowed.
     worker: bool
     operator: bool
 
 
 async def change(database: Database, wanted: Access, *, revoke: bool) -> Access:
     """Returns all that the role then has."""
-    arguments = (wanted.role, wanted.queues, wanted.worker, wanted.operator, revoke)
+    arguments = (wanted.role, wanted.queues, wanted.domains, wanted.worker, wanted.operator, revoke)
     try:
-        await database.fetch("SELECT mailer.change_access($1, $2, $3, $4, $5)", *arguments)
+        await database.fetch("SELECT mailer.change_access($1, $2, $3, $4, $5, $6)", *arguments)
     except DatabaseError as error:
         if error.is_denied:
             raise MailerError(
@@ -31,6 +32,7 @@ async def change(database: Database, wanted: Access, *, revoke: bool) -> Access:
     return Access(
         wanted.role,
         [queue for kind, queue in rows if kind == "queue"],
+        [domain for kind, domain in rows if kind == "from"],
         "worker" in kinds,
         "operator" in kinds,
     )

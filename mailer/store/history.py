@@ -82,7 +82,8 @@ async def history(database: Database, message: int) -> History | None:
                'actions', ARRAY(SELECT to_jsonb(a) FROM mailer.actions a WHERE outbox_id = $1 ORDER BY at),
                'possible_actions', ARRAY(
                    SELECT action FROM mailer.transitions
-                   WHERE from_statuses && ARRAY(SELECT status FROM mailer.recipient WHERE outbox_id = $1)))
+                   WHERE from_statuses && ARRAY(
+                       SELECT status FROM mailer.visible_recipient WHERE outbox_id = $1)))
            FROM mailer.messages m WHERE id = $1""",
         message,
     )
@@ -104,13 +105,13 @@ async def standings(database: Database, action: str, ids: list[int]) -> list[Sta
     """Foresees what `mailer.act_or_refuse` would say of each, and changes nothing."""
     rows = await database.fetch(
         """SELECT given.id, m.status,
-               (SELECT address FROM mailer.recipient WHERE outbox_id = given.id ORDER BY slot LIMIT 1),
+               (SELECT address FROM mailer.visible_recipient WHERE outbox_id = given.id ORDER BY slot LIMIT 1),
                left(m.subject, 400),
                CASE WHEN m.id IS NULL THEN format('there is no message %s', given.id)
                     WHEN NOT EXISTS (
-                        SELECT FROM mailer.recipient r LEFT JOIN mailer.pending p ON p.id = r.outbox_id
+                        SELECT FROM mailer.visible_recipient r
                         WHERE r.outbox_id = given.id AND r.status = ANY(t.from_statuses)
-                            AND (r.status = 'queued' AND p.mark->'reached' @> to_jsonb(r.slot)) IS NOT TRUE)
+                            AND (r.status = 'queued' AND r.marked) IS NOT TRUE)
                     THEN format('message %s is %s, and %s applies to recipients that are %s',
                                 given.id, m.status, t.action, t.applies_to) END,
                now()

@@ -10,25 +10,29 @@ from mailer.store.database import Database
 
 STATUSES = ("queued", "sending", "sent", "partial", "failed", "parked", "expired", "cancelled", "discarded")
 
+# A confined role can read no table. For any other, the planner reduces this to outbox, summary and pending.
+_SOURCE = """mailer.searchable o,
+    LATERAL (SELECT o.id, o.status, o.parked, o.failed, o.mixed, o.reply, o.cause, o.failure) s,
+    LATERAL (SELECT o.pending_id AS id, o.open_token AS token) p"""
 # The bounds on o.id change no result: they let an index skip the history, or a backlog.
 _BY_STATUS = {
     "failed": "s.failed",
     "parked": "s.parked",
     # Not IS NULL, which the planner takes to be rare until a sudden backlog has been analyzed.
-    "queued": """p.id IS NOT NULL AND num_nulls(p.token) <> 0
-        AND o.id >= (SELECT min(id) FROM mailer.pending)""",
-    "sending": "o.id = ANY(ARRAY(SELECT id FROM mailer.pending WHERE token IS NOT NULL))",
-    "sent": "s.status = 'sent' AND o.id <= (SELECT max(id) FROM mailer.summary WHERE status = 'sent')",
+    "queued": "p.id IS NOT NULL AND num_nulls(p.token) <> 0 AND o.id >= o.first_pending",
+    "sending": "o.id = ANY(ARRAY(SELECT id FROM mailer.searchable WHERE open_token IS NOT NULL))",
+    "sent": "s.status = 'sent' AND o.id <= o.last_sent",
 }
 _BY_RECIPIENT = """o.id IN (
-    SELECT outbox_id FROM mailer.recipient WHERE lower(address) = lower(mailer.bare_address({})))"""
+    SELECT outbox_id FROM mailer.visible_recipient WHERE lower(address) = lower(mailer.bare_address({})))"""
 # OFFSET keeps it a test of each candidate, and not a walk through every recipient.
 _BY_REPLY = """(strpos(lower(s.reply), lower({})) > 0 OR s.mixed AND EXISTS (
-    SELECT FROM mailer.recipient WHERE outbox_id = s.id AND strpos(lower(reply), lower({})) > 0 OFFSET 0))"""
+    SELECT FROM mailer.visible_recipient
+    WHERE outbox_id = o.id AND strpos(lower(reply), lower({})) > 0 OFFSET 0))"""
 _BY_TIME = "o.created_at DESC, o.id DESC"
 # The previous page's last message may have been deleted since.
 _EARLIER = """(o.created_at, o.id) < (
-    coalesce((SELECT created_at FROM mailer.outbox WHERE id >= {} ORDER BY id LIMIT 1), 'infinity'), {})"""
+    coalesce((SELECT created_at FROM mailer.searchable WHERE id >= {} ORDER BY id LIMIT 1), 'infinity'), {})"""
 
 # A page is a short walk along an index, whatever the statistics say. Which index depends on the values.
 _PLAN_FOR_A_PAGE = """SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
@@ -95,10 +99,7 @@ class Query:
         self._conditions.append(condition.replace("{}", f"${len(self.args)}"))
 
     def __str__(self) -> str:
-        return (
-            "FROM mailer.outbox o LEFT JOIN mailer.summary s ON s.id = o.id "
-            f"LEFT JOIN mailer.pending p ON p.id = o.id WHERE {' AND '.join(self._conditions)}"
-        )
+        return f"FROM {_SOURCE} WHERE {' AND '.join(self._conditions)}"
 
 
 async def find(database: Database, wanted: Filter, *, limit: int, before: int | None = None) -> list[Message]:
@@ -116,7 +117,7 @@ async def find(database: Database, wanted: Filter, *, limit: int, before: int | 
                         WITH ORDINALITY page(id, place),
                     LATERAL (SELECT * FROM mailer.messages WHERE id = page.id LIMIT 1) m,
                     LATERAL (SELECT (array_agg(address ORDER BY slot))[1] AS first, count(*)
-                             FROM mailer.recipient WHERE outbox_id = page.id) r
+                             FROM mailer.visible_recipient WHERE outbox_id = page.id) r
                 ORDER BY page.place""",
             *query.args,
         )

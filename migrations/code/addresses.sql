@@ -96,3 +96,9 @@ BEGIN
     END IF;
     RETURN parts[1] || '@' || nullif(rtrim(parts[2], '.'), '');
 END $$;
+
+-- Whom a list names, whatever the order, the names and the spelling. What is no address stands for itself.
+CREATE FUNCTION mailer.address_set(elements text[]) RETURNS text[] LANGUAGE sql STABLE
+RETURN ARRAY(
+    SELECT DISTINCT coalesce(mailer.normal_address(element), lower(mailer.bare_address(element)))
+    FROM unnest(elements) element WHERE mailer.trimmed(element) IS NOT NULL ORDER BY 1);

@@ -1,4 +1,4 @@
--- Giving roles their rights: an application's queues, a worker's, an operator's.
+-- Giving roles their rights: an application's queues and senders, a worker's, an operator's.
 
 -- What belongs to mailer, as GRANT names it. Rights on what users have added to the schema are left alone.
 CREATE VIEW mailer.own_objects AS
@@ -17,7 +17,6 @@ CREATE FUNCTION mailer.apply_access(who name) RETURNS void LANGUAGE plpgsql SET 
 DECLARE
     kinds constant text[] := ARRAY(SELECT kind FROM mailer.access WHERE role = who);
     item text;
-    policy name;
 BEGIN
     FOR item IN
         SELECT kind || ' ' || string_agg(name, ', ') FROM mailer.own_objects GROUP BY kind UNION ALL SELECT 'SCHEMA mailer'
@@ -26,17 +25,17 @@ BEGIN
     END LOOP;
     FOR item IN
         SELECT privilege FROM (VALUES
-            ('{queue,worker,operator}'::text[], 'USAGE ON SCHEMA mailer'),
+            ('{queue,from,worker,operator}'::text[], 'USAGE ON SCHEMA mailer'),
             ('{queue,worker,operator}', 'SELECT ON mailer.schema_version'),
             -- Not `id`: choosing one would make somebody else's INSERT fail.
-            ('{queue}', (SELECT format('DELETE, INSERT (%s) ON mailer.outbox', string_agg(attname, ', ')) FROM pg_attribute
-                         WHERE attrelid = 'mailer.outbox'::regclass AND attnum > 0 AND attname <> 'id')),
-            ('{queue,operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient, '
-                'mailer.messages, mailer.recipients, mailer.attempts, mailer.actions, mailer.events, mailer.transitions'),
+            ('{queue}', (SELECT format('SELECT (id), DELETE, INSERT (%s) ON mailer.outbox', string_agg(attname, ', '))
+                         FROM pg_attribute WHERE attrelid = 'mailer.outbox'::regclass AND attnum > 0 AND attname <> 'id')),
+            ('{queue,operator}', 'SELECT ON mailer.enqueued, mailer.messages, mailer.recipients, mailer.attempts, '
+                'mailer.actions, mailer.events, mailer.transitions, mailer.searchable, mailer.visible_recipient'),
             ('{queue,operator}', 'SELECT, INSERT, DELETE ON mailer.suppressions'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.cancel, mailer.retry, mailer.resend_anyway, mailer.confirm, '
                 'mailer.discard, mailer.park, mailer.act, mailer.record_acceptance, mailer.forget_census'),
-            ('{operator}', 'SELECT ON mailer.attempt'),
+            ('{operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient, mailer.attempt'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying'),
             ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings'),
             ('{worker}', 'EXECUTE ON FUNCTION mailer.survey, mailer.claim, mailer.load, mailer.exchange, mailer.reap, '
@@ -45,17 +44,6 @@ BEGIN
         ) rights(holders, privilege) WHERE holders && kinds
     LOOP
         EXECUTE format('GRANT %s TO %I', item, who);
-    END LOOP;
-
-    FOREACH item IN ARRAY '{outbox, pending, summary, recipient, suppressions}'::text[] LOOP
-        -- A policy that is plainly true is planned away, which keeps an operator's searches on the indexes.
-        SELECT policyname INTO policy FROM pg_policies
-        WHERE schemaname = 'mailer' AND tablename = item AND policyname LIKE 'operator %' AND roles = ARRAY[who];
-        IF 'operator' = ANY(kinds) AND policy IS NULL THEN
-            EXECUTE format('CREATE POLICY %I ON mailer.%I TO %I USING (true)', 'operator ' || gen_random_uuid(), item, who);
-        ELSIF 'operator' <> ALL(kinds) AND policy IS NOT NULL THEN
-            EXECUTE format('DROP POLICY %I ON mailer.%I', policy, item);
-        END IF;
     END LOOP;
 END $$;
 
@@ -68,37 +56,64 @@ BEGIN
     EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC',
         (SELECT string_agg(name, ', ') FROM mailer.own_objects WHERE kind = 'ROUTINE'));
     GRANT EXECUTE ON FUNCTION mailer.enqueue, mailer.attachment, mailer.queue_for, mailer.trimmed, mailer.bare_address,
-        mailer.queues_of, mailer.is_among, mailer.caller, mailer.normal_address, mailer.a_label TO PUBLIC;
+        mailer.queues_of, mailer.planned_as_confined, mailer.domains_of, mailer.check_senders, mailer.caller,
+        mailer.normal_address, mailer.a_label, mailer.address_set, mailer.repeated_message TO PUBLIC;
 
     -- Not before the first application is confined: row-level security rules out COPY, and barriers slow joins.
-    IF NOT EXISTS (SELECT FROM mailer.access WHERE kind = 'queue')
+    IF NOT EXISTS (SELECT FROM mailer.access WHERE kind IN ('queue', 'from'))
         AND NOT (SELECT relrowsecurity FROM pg_class WHERE oid = 'mailer.outbox'::regclass) THEN
         RETURN;
     END IF;
-    FOREACH relation IN ARRAY '{mailer.messages, mailer.recipients, mailer.attempts, mailer.actions, mailer.events}'::regclass[] LOOP
+    FOREACH relation IN ARRAY '{mailer.messages, mailer.enqueued}'::regclass[] LOOP  -- These show the key.
         IF (SELECT ('security_barrier=true' = ANY(reloptions)) IS NOT TRUE FROM pg_class WHERE oid = relation) THEN
             EXECUTE format('ALTER VIEW %s SET (security_barrier)', relation);
         END IF;
     END LOOP;
-    FOREACH relation IN ARRAY '{mailer.outbox, mailer.pending, mailer.recipient, mailer.summary, mailer.suppressions}'::regclass[] LOOP
+    FOREACH relation IN ARRAY '{mailer.outbox, mailer.suppressions}'::regclass[] LOOP
         IF NOT (SELECT relrowsecurity FROM pg_class WHERE oid = relation) THEN
             EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', relation);
         END IF;
     END LOOP;
 END $$;
 
+-- Schema 13 let applications read three more tables, under row-level security, and had policies for each operator.
+-- They can go only together with its code, so no numbered file can do this.
+CREATE FUNCTION mailer.retire_row_security() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    statement text;
+BEGIN
+    IF NOT (SELECT relrowsecurity FROM pg_class WHERE oid = 'mailer.recipient'::regclass) THEN
+        RETURN;
+    END IF;
+    FOR statement IN
+        WITH opened AS (SELECT * FROM pg_class WHERE oid = ANY('{mailer.pending, mailer.recipient, mailer.summary}'::regclass[]))
+        SELECT format('DROP POLICY %I ON mailer.%I', policyname, tablename) FROM pg_policies
+        WHERE schemaname = 'mailer' AND policyname LIKE 'operator %'
+        UNION ALL
+        SELECT format('ALTER TABLE %s DISABLE ROW LEVEL SECURITY', oid::regclass) FROM opened
+        UNION ALL
+        -- Also from a role that `access` does not name, such as one that was renamed.
+        SELECT format('REVOKE ALL ON %s FROM %s CASCADE', oid::regclass, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+        FROM opened, aclexplode(relacl) WHERE NOT has_table_privilege(grantee, 'mailer.attempt', 'SELECT')
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
 -- Gives every role its rights on what `migrate` has just installed.
 CREATE FUNCTION mailer.apply_all_access() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM mailer.retire_row_security();
     PERFORM mailer.apply_common_access();
     PERFORM mailer.apply_access(rolname) FROM pg_roles
     WHERE rolname IN (SELECT role FROM mailer.access)
         AND has_schema_privilege(oid, 'mailer', 'USAGE');  -- Otherwise the rows are a dropped role's of this name.
 END $$;
 
--- Adds rights, or with `revoke` takes them away. `queues` may be empty.
-CREATE FUNCTION mailer.change_access(who name, queues text[], worker boolean, operator boolean, revoke boolean)
-RETURNS void LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
+-- Adds rights, or with `revoke` takes them away. The arrays may be empty. `domains` are in ASCII and lower case.
+CREATE FUNCTION mailer.change_access(
+    who name, queues text[], domains text[], worker boolean, operator boolean, revoke boolean
+) RETURNS void LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 DECLARE
     owner constant oid := (SELECT relowner FROM pg_class WHERE oid = 'mailer.outbox'::regclass);
     wanted record;
@@ -116,7 +131,7 @@ BEGIN
         DELETE FROM mailer.access WHERE role = who;
     END IF;
     FOR wanted IN
-        SELECT 'queue' AS kind, q AS queue FROM unnest(queues) q
+        SELECT 'queue' AS kind, q AS queue FROM unnest(queues) q UNION ALL SELECT 'from', unnest(domains)
         UNION ALL SELECT 'worker', '' WHERE worker UNION ALL SELECT 'operator', '' WHERE operator
     LOOP
         IF revoke THEN
@@ -128,12 +143,14 @@ BEGIN
     PERFORM mailer.apply_common_access();
     PERFORM mailer.apply_access(who);
 
-    SELECT rolname INTO unconfined FROM pg_roles r JOIN mailer.access ON role = rolname AND kind = 'queue'
+    SELECT rolname INTO unconfined FROM pg_roles r JOIN mailer.access ON role = rolname AND kind IN ('queue', 'from')
     WHERE pg_has_role(r.oid, who, 'USAGE') AND (rolbypassrls
         OR has_table_privilege(r.oid, 'mailer.attempt', 'SELECT, INSERT, UPDATE, DELETE')
-        OR has_table_privilege(r.oid, 'mailer.outbox', 'UPDATE, TRUNCATE, TRIGGER'));
+        OR has_table_privilege(r.oid, 'mailer.outbox', 'SELECT, UPDATE, TRUNCATE, TRIGGER')
+        OR EXISTS (SELECT FROM unnest('{pending, recipient, summary, action, event}'::text[]) name
+                   WHERE has_any_column_privilege(r.oid, 'mailer.' || name, 'SELECT')));
     IF FOUND AND NOT revoke THEN
-        RAISE EXCEPTION '% cannot be confined to a queue: it reaches all mail as an operator, or through BYPASSRLS, '
+        RAISE EXCEPTION '% cannot be confined: it reaches all mail as an operator, or through BYPASSRLS, '
             'PUBLIC or a role that it is a member of, such as pg_read_all_data', unconfined;
     END IF;
 END $$;

@@ -10,21 +10,24 @@ CREATE FUNCTION mailer.enqueue(
 DECLARE
     new_id bigint;
 BEGIN
-    LOOP  -- again only if the row that held the key was deleted between the two statements
+    FOR try IN 1..10 LOOP  -- again only if the row that held the key was deleted between the two statements
         INSERT INTO mailer.outbox AS o (
             from_addr, to_addrs, subject, text_body, html_body, cc_addrs, bcc_addrs, reply_to, headers, attachments,
             raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata)
         VALUES (
             from_addr, to_addrs, subject, text_body, html_body, cc_addrs, bcc_addrs, reply_to, headers, attachments,
             raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata)
-        ON CONFLICT ON CONSTRAINT outbox_idempotency DO NOTHING
+        ON CONFLICT DO NOTHING  -- Naming the constraint would need the right to read its columns.
         RETURNING o.id INTO new_id;
-        EXIT WHEN FOUND;
-        SELECT o.id INTO new_id FROM mailer.outbox o
-        WHERE o.queue = mailer.queue_for(enqueue.queue) AND o.idempotency_key = enqueue.idempotency_key;
-        EXIT WHEN FOUND;
+        IF NOT FOUND THEN
+            new_id := mailer.repeated_message(mailer.queue_for(queue), idempotency_key, to_addrs || cc_addrs || bcc_addrs);
+        END IF;
+        IF new_id IS NOT NULL THEN
+            RETURN new_id;
+        END IF;
     END LOOP;
-    RETURN new_id;
+    RAISE EXCEPTION 'mailer.outbox: the message conflicts with another in a unique index, and not by its idempotency_key'
+        USING ERRCODE = 'unique_violation';
 END $$;
 
 CREATE FUNCTION mailer.attachment(filename text, content bytea, content_type text = NULL, content_id text = NULL)
@@ -92,9 +95,11 @@ BEGIN
         USING ERRCODE = 'feature_not_supported', HINT = 'Cancel it with mailer.cancel(id, reason), and insert a new one.';
 END $$;
 
--- The one UPDATE allowed is retention's, which erases the content.
+-- Two UPDATEs are allowed: retention's, which erases the content, and that of the trigger `free_key`.
 CREATE TRIGGER refuse_update BEFORE UPDATE ON mailer.outbox FOR EACH ROW
-WHEN (NEW.size IS NOT NULL OR OLD.size IS NULL) EXECUTE FUNCTION mailer.refuse_update();
+WHEN ((NEW.size IS NOT NULL OR OLD.size IS NULL)
+    AND NOT (OLD.idempotency_key IS NOT NULL AND NEW.idempotency_key IS NULL AND pg_trigger_depth() > 0))
+EXECUTE FUNCTION mailer.refuse_update();
 
 CREATE FUNCTION mailer.after_delete() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp

@@ -26,13 +26,11 @@ END $$;
 CREATE FUNCTION mailer.queue_for(queue text) RETURNS text LANGUAGE sql STABLE
 RETURN coalesce(mailer.trimmed(queue), (mailer.queues_of(mailer.caller()))[1], 'default');
 
--- PostgreSQL tests the cheapest condition first. If that could be the reader's own, EXPLAIN ANALYZE would tell
--- whether it held for another's row, and so spell out a body. The operator is named in full, as this runs
--- with the reader's search_path.
-CREATE FUNCTION mailer.is_among(queue text, queues text[]) RETURNS boolean LANGUAGE plpgsql IMMUTABLE COST 0.001 AS $$
-BEGIN
-    RETURN queue OPERATOR(pg_catalog.=) ANY(queues);
-END $$;
+-- Whether the current role is confined. It says IMMUTABLE so that the planner calls it, and folds away what a role
+-- does not need. PostgreSQL plans a query anew for another role if it reads a table with row-level security.
+-- Use it only in views and policies, and there beside a check at run time.
+CREATE FUNCTION mailer.planned_as_confined() RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN row_security_active('mailer.outbox'::regclass) AND NOT has_table_privilege('mailer.attempt'::regclass, 'SELECT');
 
 -- Those of `ids` that the caller may touch. Another application's message is treated as one that does not exist.
 CREATE FUNCTION mailer.callers_own(ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
@@ -43,16 +41,19 @@ BEGIN
         ELSE ARRAY(SELECT i FROM unnest(ids) i WHERE (SELECT queue FROM mailer.outbox WHERE id = i) = ANY(queues)) END;
 END $$;
 
-CREATE POLICY own_queues ON mailer.outbox USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
+-- A confined role can read only `id` here. The subqueries make one call for each query, not each row.
+CREATE POLICY own_queues ON mailer.outbox
+USING (CASE WHEN mailer.planned_as_confined() THEN queue = ANY((SELECT mailer.queues_of(current_user)) COLLATE "default")
+    ELSE CASE WHEN (SELECT mailer.queues_of(current_user)) IS NULL THEN id END IS NOT NULL END)
+WITH CHECK ((queue = ANY((SELECT mailer.queues_of(current_user))::text[])) IS NOT FALSE
+    AND ((SELECT mailer.domains_of(current_user)) IS NULL
+        OR mailer.check_senders((SELECT mailer.domains_of(current_user)), from_addr, envelope_from, headers, raw)));
 
-CREATE POLICY own_queues ON mailer.pending USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
-
-CREATE POLICY own_queues ON mailer.recipient USING (EXISTS (SELECT FROM mailer.outbox WHERE id = outbox_id));
-
-CREATE POLICY own_queues ON mailer.summary USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
-
-CREATE POLICY own_queues ON mailer.suppressions USING (
-    (SELECT mailer.queues_of(current_user)) IS NULL OR mailer.is_among(queue, (SELECT mailer.queues_of(current_user))));
+-- The queue is tested twice. PostgreSQL runs the cheapest condition first, and of equals the earliest. It takes a
+-- subscript to cost nothing, so no condition of the reader's ever meets a hidden row. `= ANY` keeps index scans off them,
+-- provided that it has the index's collation, and not the one that it would inherit from a role's name.
+CREATE POLICY own_queues ON mailer.suppressions
+USING (CASE WHEN mailer.planned_as_confined()
+    THEN (SELECT jsonb_object(own, own) FROM mailer.queues_of(current_user) own)[queue] IS NOT NULL
+        AND queue = ANY((SELECT mailer.queues_of(current_user)) COLLATE "default")
+    ELSE CASE WHEN (SELECT mailer.queues_of(current_user)) IS NULL THEN queue END IS NOT NULL END);

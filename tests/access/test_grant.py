@@ -11,7 +11,13 @@ from tests.access.conftest import Role
 async def test_rights_add_up_and_can_be_taken_away(db, granted, mailer):
     app = await granted("--queue", "b", "--queue", " a ", name="""Odd "one"; %I 'é""")
     again = await mailer("grant", app.name, "--queue", "a", "--queue", "b", "--json")
-    assert again.json == {"role": app.name, "queues": ["b", "a"], "worker": False, "operator": False}
+    assert again.json == {
+        "role": app.name,
+        "queues": ["b", "a"],
+        "domains": [],
+        "worker": False,
+        "operator": False,
+    }
     await app.enqueue()
 
     assert (await mailer("grant", app.name, "--queue", "b", "--revoke")).stdout.endswith("has: queue a\n")
@@ -21,12 +27,14 @@ async def test_rights_add_up_and_can_be_taken_away(db, granted, mailer):
 
 
 async def test_what_cannot_be_granted_is_refused_by_name(db, empty_db, role, shop, granted, mailer):
-    operator = await granted("--operator")
+    operator, reporting = await granted("--operator"), await role()
+    await db.execute(f"GRANT SELECT ON mailer.recipient TO {reporting.sql}")
     for name, rights, problem in (
         ("nobody", ["--worker"], "there is no role nobody"),
         (db.name, ["--worker"], "every right already"),
         (shop.name, ["--queue", "q" * 101], "1 to 100 characters"),
         (shop.name, ["--operator"], "cannot be confined"),
+        (operator.name, ["--from", "shop.example"], "cannot be confined"),
         *[
             ((await role(options=options)).name, ["--queue", "q"], "cannot be confined")
             for options in (
@@ -34,6 +42,7 @@ async def test_what_cannot_be_granted_is_refused_by_name(db, empty_db, role, sho
                 "IN ROLE pg_read_all_data",
                 "IN ROLE pg_write_all_data",
                 f"IN ROLE {operator.sql}",
+                f"IN ROLE {reporting.sql}",
             )
         ],
     ):
@@ -54,13 +63,15 @@ async def test_a_grant_by_hand_works_until_an_application_is_confined(db, role, 
             GRANT INSERT, SELECT ON mailer.outbox, mailer.messages TO {old.sql}"""
     )
     assert (await old.message(await old.enqueue()))["queue"] == "default"
+    call = "SELECT mailer.enqueue('a@b.example', '{c@d.example}', 'Hi', 'Hi', idempotency_key => 'k')"
+    assert await old.fetchval(call) == await old.fetchval(call)
 
     assert f"{old.name} can no longer enqueue" in (await mailer("grant", new.name, "--queue", "new")).stderr
     await new.enqueue()
     assert await old.counts() == {}
     assert old.name not in (await mailer("grant", old.name, "--queue", "default")).stderr
     await old.enqueue()
-    assert await old.counts() == {"queued": 2}
+    assert await old.counts() == {"queued": 3}
 
 
 async def test_no_right_outlives_a_drop_or_hides_behind_a_new_name(db, empty_db, shop, granted, mailer):

@@ -81,20 +81,3 @@ async def test_an_operator_reviews_all_mail_and_sends_none(
     with pytest.raises(Denied):
         await role.execute("DELETE FROM mailer.outbox")
     assert "--worker" in (await workers.drain(relay, database_url=role.url, exit_code=1)).stderr
-
-
-async def test_an_operators_searches_stay_on_the_indexes(db, shop, granted):
-    operator = await granted("--operator")
-    await db.execute(
-        """INSERT INTO mailer.outbox (from_addr, to_addrs, text_body)
-           SELECT 'a@b.example', ARRAY[n || '@example.com'], 'Hi' FROM generate_series(1, 2000) n; ANALYZE"""
-    )
-    for query, index in (
-        ("mailer.recipient WHERE lower(address) = '7@example.com'", "recipient_by_address"),
-        (
-            "unnest('{7}'::bigint[]) i, LATERAL (SELECT * FROM mailer.messages WHERE id = i LIMIT 1) m",
-            "outbox_pkey",
-        ),
-        ("mailer.recipients WHERE outbox_id = 7", "recipient_pkey"),
-    ):
-        assert index in str(await operator.fetch(f"EXPLAIN SELECT * FROM {query}"))

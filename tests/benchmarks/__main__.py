@@ -21,6 +21,7 @@ OTHERS = (
     "large",
     "limits",
     "operating",
+    "roles",
     "scale",
     "suppressions",
     "trouble",

@@ -2,6 +2,7 @@
 
 Of the finished mail, 1% failed and 0.1% is parked. The waiting mail is the newest, and a tenth of it has been
 deferred once. Message N goes to userN@example.com, but one in 50 goes to often@example.com.
+Its key is order-N.
 """
 
 _MAIL = """
@@ -28,10 +29,11 @@ FROM generate_series(1, {finished} + {waiting}) id, LATERAL (SELECT CASE
 """
 _ROWS = """
 INSERT INTO mailer.outbox (
-    id, created_at, from_addr, to_addrs, subject, text_body, queue, tag, message_id_header, size)
+    id, created_at, from_addr, to_addrs, subject, text_body, queue, tag, message_id_header, size,
+    idempotency_key)
 OVERRIDING SYSTEM VALUE
 SELECT id, at, 'hi@shop.example', ARRAY[address], 'Order ' || id, 'Thank you!', queue, tag,
-    '<' || id || '@shop.example>', 20 FROM mail;
+    '<' || id || '@shop.example>', 20, 'order-' || id FROM mail;
 
 INSERT INTO mailer.recipient (outbox_id, slot, tries, token, address, status, reply, cause)
 SELECT id, 1, 1, token, address, status, reply, cause FROM mail WHERE tried

@@ -22,7 +22,6 @@ def schema_of(postgres):
     def dump(url):
         text = subprocess.check_output([postgres.bin / "pg_dump", "--schema-only", url], text=True)
         text = re.sub(r"(?m)^(--.*|\\(un)?restrict .*)\n", "", text)
-        text = re.sub(r'"operator [-\w]+"', "operator", text)  # These policies have random names.
         return sorted(statement.strip() for statement in re.split(r";\n(?=\n|GRANT|REVOKE)", text))
 
     return dump

@@ -54,12 +54,10 @@ def compatible(directory):
     """It still serves today's workers, though nearly every kind of code changes."""
     release = with_an_index(directory)
     code = "migrations/code/*.sql"
-    release.edit(code, r"t\.finished_at\nFROM mailer\.visible", "t.finished_at, o.size\nFROM mailer.visible")
+    release.edit(code, r"(AS finished_at)(\nFROM mailer\.visible)", r"\1, o.size\2")
     release.edit(code, r"mailer\.add_pending\b", "mailer.add_to_pending")  # Every INSERT calls it.
     # Views and policies rest on this one.
-    release.edit(
-        code, r"is_among\(queue text, queues text\[\]", "is_among(queue text, queues text[], n integer = 0"
-    )
+    release.edit(code, r"FUNCTION mailer\.queues_of\(who name", r"\g<0>, n integer = 0")
     release.edit(code, r"OUT busy uuid\[\],", "OUT is_new boolean, OUT busy uuid[],")
     release.edit(code, r"'now', now\(\),", "'now', now(), 'news', 1,")
     release.set_versions("NEEDED")

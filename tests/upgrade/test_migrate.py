@@ -174,7 +174,7 @@ async def test_an_interrupted_upgrade_can_be_run_again(
 
 async def test_it_drops_nothing_that_a_users_view_rests_on(db, workers, tmp_path):
     release = later.compatible(tmp_path / "release")
-    await db.execute("CREATE VIEW ours AS SELECT mailer.is_among('a', '{a}')")
+    await db.execute("CREATE VIEW ours AS SELECT mailer.queues_of(current_user) IS NULL")
 
     migrating = await workers.command("migrate", pythonpath=release)
 

@@ -1,8 +1,11 @@
 """What users stored with the first release opens, whole, in this one."""
 
+import secrets
+
 import pytest
 from asyncpg import InsufficientPrivilegeError as Denied
 
+from mailer.errors import MailerError
 from mailer.store.migrations import migrate
 from tests.support.database import Database
 from tests.support.ledger import once_each
@@ -14,14 +17,15 @@ READERS = (OWNER, "released_shop", "released_support")
 STATUSES = {"queued", "sending", "sent", "partial", "failed", "parked", "expired", "cancelled", "discarded"}
 
 
-async def what_each_role_reads(url, columns=None):
-    """A later schema may add columns, so `columns` names those to read."""
+async def what_each_role_reads(url, columns=None, outbox="outbox"):
+    """A later schema may add columns, so `columns` names those to read. `outbox` is the shop's source."""
     seen = {}
     for role in READERS:
         async with Database(url_for(role, url)) as db:
             for name in PUBLIC:
                 wanted = ", ".join(columns[name]) if columns else "*"
-                rows = await db.fetch(f"SELECT {wanted} FROM mailer.{name}")
+                source = outbox if (role, name) == ("released_shop", "outbox") else name
+                rows = await db.fetch(f"SELECT {wanted} FROM mailer.{source}")
                 seen[role, name] = sorted(map(dict, rows), key=repr)
     return seen
 
@@ -35,7 +39,7 @@ async def test_every_public_view_is_unchanged(old_db):
     await migrate(old_db.url)
 
     columns = {name: list(before[OWNER, name][0]) for name in PUBLIC}
-    assert await what_each_role_reads(old_db.url, columns) == before
+    assert await what_each_role_reads(old_db.url, columns, outbox="enqueued") == before
 
 
 async def test_its_waiting_mail_arrives_once(old_db, relay, workers):
@@ -119,3 +123,30 @@ async def test_what_users_added_to_the_schema_stays_with_its_rights(old_db, empt
         assert await shop.fetchval("SELECT mailer.our_cancel($1)", id) == 1
     assert await old_db.fetchval("TABLE mailer.our_log") == id
     assert len(await old_db.fetch("SELECT FROM mailer.our_failures")) == 1
+
+
+async def test_the_statistics_of_its_suppressions_are_erased(old_db):
+    await old_db.execute("ANALYZE; CREATE VIEW mailer.ours AS SELECT address FROM mailer.suppressions")
+    with pytest.raises(MailerError, match=r"mailer\.ours.*Drop what you built on it"):
+        await migrate(old_db.url)
+    await old_db.execute("DROP VIEW mailer.ours")
+
+    await migrate(old_db.url)
+
+    described = "SELECT array_agg(attname) FROM pg_stats WHERE tablename = 'suppressions'"
+    assert await old_db.fetchval(described) == ["queue"]
+    await old_db.execute("ANALYZE")
+    assert await old_db.fetchval(described) == ["queue"]
+
+
+async def test_a_role_that_grant_does_not_know_loses_the_tables_with_their_row_security(old_db, empty_db):
+    name = f"renamed_{secrets.token_hex(4)}"
+    await empty_db.execute(f"""CREATE ROLE {name} LOGIN PASSWORD 'pw';
+        GRANT USAGE ON SCHEMA mailer TO {name}; GRANT SELECT ON mailer.outbox, mailer.recipient TO {name}""")
+    async with Database(url_for(name, old_db.url)) as renamed:
+        assert await renamed.fetch("SELECT FROM mailer.recipient") == []
+
+        await migrate(old_db.url)
+
+        with pytest.raises(Denied):
+            await renamed.fetch("SELECT FROM mailer.recipient")

@@ -102,7 +102,7 @@ async def test_code_that_was_changed_by_hand_is_put_back(db, migrate_with, schem
         CREATE OR REPLACE FUNCTION mailer.trimmed(value text) RETURNS text LANGUAGE sql RETURN value;
         ALTER TYPE mailer.outcome DROP ATTRIBUTE waits;
         ALTER POLICY own_queues ON mailer.outbox USING (true);
-        DROP FUNCTION mailer.is_among CASCADE;
+        DROP FUNCTION mailer.planned_as_confined CASCADE;
         DROP TRIGGER after_delete ON mailer.outbox""")
 
     await migrate_with(None)

@@ -1,0 +1,69 @@
+-- Idempotency keys: when a new message may take one over, and what counts as a repeat.
+
+-- Whether a message ended cancelled or expired, and nobody can have got it.
+CREATE FUNCTION mailer.reached_nobody(message bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    -- A row that this same statement has inserted has no summary, and as yet no recipients either.
+    IF NOT EXISTS (SELECT FROM mailer.summary WHERE id = message AND status IN ('cancelled', 'expired')) THEN
+        RETURN false;
+    END IF;
+    RETURN NOT EXISTS (SELECT FROM mailer.pending WHERE id = message) AND NOT EXISTS (
+        SELECT FROM mailer.recipient WHERE outbox_id = message
+            AND (status NOT IN ('cancelled', 'expired') OR mailer.may_have_arrived(message, slot)));
+END $$;
+
+-- Takes the new row's key from a message that reached nobody. The unique index then decides among concurrent INSERTs.
+CREATE FUNCTION mailer.free_key() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    holder bigint;
+BEGIN
+    -- Only the key's index gives this order. While the statistics say "empty", the queue's would look as good.
+    SELECT id INTO holder FROM mailer.outbox
+    WHERE queue = NEW.queue AND idempotency_key = ANY(ARRAY[NEW.idempotency_key]) ORDER BY idempotency_key LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NEW;
+    ELSIF NOT mailer.reached_nobody(holder) THEN
+        RETURN NEW;
+    END IF;
+    PERFORM FROM mailer.outbox WHERE id = holder AND idempotency_key IS NOT NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN NEW;
+    END IF;
+    -- Under REPEATABLE READ a second look shows nothing new. This fails instead, if the message has changed.
+    PERFORM FROM mailer.summary WHERE id = holder FOR SHARE;
+    IF mailer.reached_nobody(holder) THEN
+        UPDATE mailer.outbox SET idempotency_key = NULL WHERE id = holder;
+        INSERT INTO mailer.action (outbox_id, recipients, action, actor, reason)
+        VALUES (holder, 0, 'key_reused', mailer.caller(), format('message %s took its key', NEW.id));
+    END IF;
+    RETURN NEW;
+END $$;
+
+-- Triggers fire by name, so `before_insert` has filled in the queue. Row-level security is checked only afterwards,
+-- and even a failed look-up in another's queue would show in the session's table statistics.
+CREATE TRIGGER free_key BEFORE INSERT ON mailer.outbox FOR EACH ROW
+WHEN (NEW.idempotency_key IS NOT NULL AND (NEW.queue = ANY(mailer.queues_of(current_user))) IS NOT FALSE)
+EXECUTE FUNCTION mailer.free_key();
+
+-- The id of the message that has this key, or NULL. It is an error if that message is for other recipients.
+CREATE FUNCTION mailer.repeated_message(in_queue text, key text, recipients text[]) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    holder bigint;
+    theirs text[];
+BEGIN
+    IF mailer.queues_of(current_user) IS NULL THEN  -- A role with a plain GRANT may have the table and no view.
+        SELECT id, to_addrs || cc_addrs || bcc_addrs INTO holder, theirs FROM mailer.outbox
+        WHERE queue = in_queue AND idempotency_key = key;
+    ELSE
+        SELECT id, to_addrs || cc_addrs || bcc_addrs INTO holder, theirs FROM mailer.enqueued
+        WHERE queue || '' = in_queue AND idempotency_key = key;  -- As `outbox_by_own_key` spells it.
+    END IF;
+    IF theirs <> recipients AND mailer.address_set(theirs) <> mailer.address_set(recipients) THEN
+        RAISE EXCEPTION 'mailer.outbox: this idempotency_key belongs to message %, which has other recipients', holder
+            USING ERRCODE = 'unique_violation', HINT = 'Give each message a key of its own.';
+    END IF;
+    RETURN holder;
+END $$;
