@@ -105,7 +105,8 @@ async def standings(database: Database, action: str, ids: list[int]) -> list[Sta
     """Foresees what `mailer.act_or_refuse` would say of each, and changes nothing."""
     rows = await database.fetch(
         """SELECT given.id, m.status,
-               (SELECT address FROM mailer.visible_recipient WHERE outbox_id = given.id ORDER BY slot LIMIT 1),
+               (SELECT address FROM mailer.visible_recipient
+                WHERE outbox_id = given.id ORDER BY slot LIMIT 1),
                left(m.subject, 400),
                CASE WHEN m.id IS NULL THEN format('there is no message %s', given.id)
                     WHEN NOT EXISTS (

@@ -30,9 +30,12 @@ _BY_REPLY = """(strpos(lower(s.reply), lower({})) > 0 OR s.mixed AND EXISTS (
     SELECT FROM mailer.visible_recipient
     WHERE outbox_id = o.id AND strpos(lower(reply), lower({})) > 0 OFFSET 0))"""
 _BY_TIME = "o.created_at DESC, o.id DESC"
+# Only the index on the id serves a confined role. For any other, the planner drops this from the order.
+_CONFINED_BY_ID = "CASE WHEN o.confined THEN o.id END DESC"
 # The previous page's last message may have been deleted since.
-_EARLIER = """(o.created_at, o.id) < (
-    coalesce((SELECT created_at FROM mailer.searchable WHERE id >= {} ORDER BY id LIMIT 1), 'infinity'), {})"""
+_EARLIER = """CASE WHEN o.confined THEN o.id < {} ELSE (o.created_at, o.id) < (
+    coalesce((SELECT created_at FROM mailer.searchable WHERE id >= {} ORDER BY id LIMIT 1), 'infinity'), {})
+    END"""
 
 # A page is a short walk along an index, whatever the statistics say. Which index depends on the values.
 _PLAN_FOR_A_PAGE = """SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
@@ -113,7 +116,8 @@ async def find(database: Database, wanted: Filter, *, limit: int, before: int | 
             f"""SELECT m.id, m.queue, m.status, left(m.from_addr, 400), r.first, r.count,
                     left(m.subject, 400), m.tag, m.attempts, m.last_reply, m.cause,
                     m.created_at, m.next_attempt_at, m.finished_at
-                FROM unnest(ARRAY(SELECT o.id {query} ORDER BY {order} LIMIT {limit:d}))
+                FROM unnest(ARRAY(SELECT o.id {query}
+                                  ORDER BY {_CONFINED_BY_ID}, {order} LIMIT {limit:d}))
                         WITH ORDINALITY page(id, place),
                     LATERAL (SELECT * FROM mailer.messages WHERE id = page.id LIMIT 1) m,
                     LATERAL (SELECT (array_agg(address ORDER BY slot))[1] AS first, count(*)

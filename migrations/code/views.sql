@@ -25,7 +25,7 @@ FROM mailer.visible o JOIN LATERAL (
     SELECT s.id, s.status, s.attempts, s.token, NULL, s.reply, s.cause, CASE WHEN NOT s.parked THEN s.changed_at END
     FROM mailer.summary s
     WHERE NOT EXISTS (SELECT FROM mailer.pending p WHERE p.id = s.id) AND (NOT confined OR s.id = own_id)
-) t ON confined OR t.id = o.id, LATERAL (SELECT NOT confined OR t.id = o.id AS shown) mask;
+) t ON confined OR t.id = o.id, LATERAL (SELECT NOT confined OR t.id = own_id AS shown) mask;
 
 -- Each recipient's weightiest event. Deriving it makes the order of arrival irrelevant.
 CREATE VIEW mailer.delivery AS
@@ -52,7 +52,7 @@ FROM (
     UNION ALL
     SELECT id, token, relay, CASE WHEN mark IS NULL THEN 'claim' ELSE 'dot' END, NULL, NULL, claimed_at, NULL
     FROM mailer.pending WHERE token IS NOT NULL
-) a LEFT JOIN mailer.own_ids ON own_id = outbox_id,
+) a LEFT JOIN mailer.own_ids ON message = outbox_id,
     mailer.reader, LATERAL (SELECT NOT confined OR own_id = outbox_id AS shown) mask
 WHERE CASE WHEN confined THEN own_id WHEN sees_all THEN outbox_id END IS NOT NULL;
 
@@ -60,7 +60,7 @@ CREATE VIEW mailer.actions AS
 SELECT outbox_id, CASE WHEN shown THEN action END AS action, CASE WHEN shown THEN actor END AS actor,
     CASE WHEN shown THEN reason END AS reason, CASE WHEN shown THEN at END AS at,
     CASE WHEN shown THEN recipients END AS recipients
-FROM mailer.action LEFT JOIN mailer.own_ids ON own_id = outbox_id,
+FROM mailer.action LEFT JOIN mailer.own_ids ON message = outbox_id,
     mailer.reader, LATERAL (SELECT NOT confined OR own_id = outbox_id AS shown) mask
 WHERE CASE WHEN confined THEN own_id WHEN sees_all THEN outbox_id END IS NOT NULL;
 
@@ -69,6 +69,6 @@ SELECT e.outbox_id, CASE WHEN shown THEN r.address END AS address, CASE WHEN sho
     CASE WHEN shown THEN e.kind END AS kind, CASE WHEN shown THEN e.no_such_address END AS no_such_address,
     CASE WHEN shown THEN e.source END AS source, CASE WHEN shown THEN e.detail END AS detail,
     CASE WHEN shown THEN coalesce(e.at, e.recorded_at) END AS at
-FROM mailer.event e JOIN mailer.recipient r USING (outbox_id, slot) LEFT JOIN mailer.own_ids ON own_id = e.outbox_id,
+FROM mailer.event e JOIN mailer.recipient r USING (outbox_id, slot) LEFT JOIN mailer.own_ids ON message = e.outbox_id,
     mailer.reader, LATERAL (SELECT NOT confined OR own_id = e.outbox_id AND own_id = r.outbox_id AS shown) mask
 WHERE CASE WHEN confined THEN own_id WHEN sees_all THEN e.outbox_id END IS NOT NULL;

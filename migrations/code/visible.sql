@@ -2,7 +2,7 @@
 --
 -- Filtering is not enough: the estimates and counts of EXPLAIN would tell whether a guess fits a hidden row. So for
 -- a confined reader each column is masked, as `CASE WHEN shown THEN column END`. That has no statistics and matches
--- no index, and `shown` needs a row that has passed the filter. Only ids and queue names are left bare.
+-- no index, and `shown` holds only for a row that has passed the filter. Ids and queue names are left bare.
 --
 -- For any other reader the planner folds `confined` and `shown` to constants, and is left with the bare tables.
 
@@ -11,7 +11,8 @@
 CREATE VIEW mailer.reader AS
 SELECT confined, (SELECT mailer.queues_of(current_user)) IS NULL AS sees_all FROM mailer.planned_as_confined() confined;
 
--- `own_id` is the id, worked out in a step of its own after the filter; for a reader of all queues, the constant 0.
+-- `own_id` is the id again, from a function scan, which can only run after the filter. So whatever uses it never meets
+-- a hidden row, in whichever order the planner puts conditions and joins. For a reader of all queues it is the constant 0.
 --
 -- The key is not masked, as it must match `outbox_by_own_key`. That index is safe, because it is always read with
 -- the second condition below. Any other scan tests the first before the reader's own: see the policies in roles.sql.
@@ -37,9 +38,9 @@ WHERE CASE WHEN confined
         AND queue || '' = ANY((SELECT mailer.queues_of(current_user)) COLLATE "default")
     ELSE CASE WHEN sees_all THEN id END IS NOT NULL END;
 
--- For a LEFT JOIN that only a confined reader's masks use, so that the planner drops it for any other.
+-- The same rows, for a LEFT JOIN that only a confined reader's masks use. The planner drops it for any other.
 CREATE VIEW mailer.own_ids AS
-SELECT id AS own_id FROM mailer.outbox
+SELECT id AS message, own_id FROM mailer.outbox, coalesce(CASE WHEN mailer.planned_as_confined() THEN id END, 0) own_id
 WHERE (SELECT jsonb_object(own, own) FROM mailer.queues_of(current_user) own)[queue] IS NOT NULL;
 
 -- `marked` says that the dot for this recipient may be leaving.
@@ -49,14 +50,14 @@ SELECT outbox_id, CASE WHEN shown THEN slot END AS slot, CASE WHEN shown THEN ad
     CASE WHEN shown THEN cause END AS cause, CASE WHEN shown THEN r.token END AS token,
     CASE WHEN shown AND (NOT confined OR p.id = own_id) THEN p.token END AS open_token,
     CASE WHEN shown AND (NOT confined OR p.id = own_id) THEN p.mark->'reached' @> to_jsonb(slot) END AS marked
-FROM mailer.recipient r LEFT JOIN mailer.pending p ON p.id = outbox_id LEFT JOIN mailer.own_ids ON own_id = outbox_id,
+FROM mailer.recipient r LEFT JOIN mailer.pending p ON p.id = outbox_id LEFT JOIN mailer.own_ids ON message = outbox_id,
     mailer.reader, LATERAL (SELECT NOT confined OR own_id = outbox_id AS shown) mask
 WHERE CASE WHEN confined THEN own_id WHEN sees_all THEN outbox_id END IS NOT NULL;
 
 -- What `mailer list` and the bulk actions search. It has no barrier, so that a page can stop early.
 -- The last two columns are bounds on `id`, which let an index skip the history, or a backlog.
 CREATE VIEW mailer.searchable AS
-SELECT o.id, o.queue, o.tag, o.created_at, o.send_at, o.expires_at,
+SELECT o.id, o.queue, o.tag, o.created_at, o.send_at, o.expires_at, confined,
     CASE WHEN s_shown THEN s.status END AS status, CASE WHEN s_shown THEN s.parked END AS parked,
     CASE WHEN s_shown THEN s.failed END AS failed, CASE WHEN s_shown THEN s.mixed END AS mixed,
     CASE WHEN s_shown THEN s.reply END AS reply, CASE WHEN s_shown THEN s.cause END AS cause,
@@ -65,4 +66,4 @@ SELECT o.id, o.queue, o.tag, o.created_at, o.send_at, o.expires_at,
     CASE WHEN confined THEN o.id ELSE (SELECT min(id) FROM mailer.pending) END AS first_pending,
     CASE WHEN confined THEN o.id ELSE (SELECT max(id) FROM mailer.summary WHERE status = 'sent') END AS last_sent
 FROM mailer.visible o LEFT JOIN mailer.summary s ON s.id = o.id LEFT JOIN mailer.pending p ON p.id = o.id,
-    LATERAL (SELECT NOT confined OR s.id = o.id AS s_shown, NOT confined OR p.id = o.id AS p_shown) mask;
+    LATERAL (SELECT NOT confined OR s.id = own_id AS s_shown, NOT confined OR p.id = own_id AS p_shown) mask;

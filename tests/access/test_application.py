@@ -195,3 +195,20 @@ async def test_a_member_has_its_groups_queues_and_its_own_default(db, shop, role
     queues = "SELECT array_agg(queue ORDER BY id) FROM mailer.messages"
     assert await member.fetchval(queues) == ["shop", "own", "shop"]
     assert await shop.fetchval(queues) == ["shop", "shop"]
+
+
+async def test_it_can_free_its_own_keys_and_never_looks_at_anothers(db, shop, mailer):
+    send = ("send", "--from", "a@b.example", "--text", "Hi", "--key", "k", "--json", "--to")
+    dead = (await mailer(*send, "ann@example.com", database_url=shop.url)).json["id"]
+    refused = await mailer(*send, "bob@example.com", database_url=shop.url)
+    assert refused.exit_code == 2 and "other recipients" in refused.output
+    await shop.execute("SELECT mailer.cancel($1, 'why')", dead)
+    assert (await mailer(*send, "bob@example.com", database_url=shop.url)).json["id"] != dead
+
+    await db.execute("SELECT mailer.cancel($1, 'why')", await db.enqueue(queue="bank", idempotency_key="k"))
+    async with shop.connect() as session, session.transaction():
+        with pytest.raises(Denied):
+            async with session.transaction():
+                await enqueue(session, queue="bank", idempotency_key="k")
+        scans = "SELECT idx_scan + seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'outbox'"
+        assert await session.fetchval(scans) == 0

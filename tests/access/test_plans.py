@@ -11,10 +11,11 @@ from tests.benchmarks.seeding import seed
 READABLE = """SELECT c.oid::regclass::text, attname::text, format_type(atttypid, NULL)
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
     WHERE relnamespace = 'mailer'::regnamespace AND relkind IN ('r', 'p', 'v', 'm')
-        AND relname NOT IN ('schema_version', 'transitions') AND has_column_privilege($1, c.oid, attnum, 'SELECT')
+        AND relname NOT IN ('schema_version', 'transitions')
+        AND has_column_privilege($1, c.oid, attnum, 'SELECT')
     ORDER BY 1, attnum"""
-# Neighbours may know ids and queue names. The last two are only ever the id of the reader's own row.
-KNOWN = {"id", "outbox_id", "queue", "first_pending", "last_sent"}
+# Neighbours may know ids and queue names. For a confined role, the last two only repeat the id.
+KNOWN = {"id", "outbox_id", "queue", "confined", "first_pending", "last_sent"}
 SETTINGS = [
     "enable_seqscan = on",
     "enable_seqscan = off",
@@ -56,9 +57,9 @@ SELECT id::bigint, queue, word, nullif(word || CASE WHEN id <> BARE THEN '' END,
 FROM generate_series(1, 200) id, LATERAL (
     SELECT 'shop', 'own', timestamptz '2020-01-01', 1 WHERE id <= 3
     UNION ALL SELECT 'bank', 'secret', '2021-01-01', 7 WHERE id > 3) v(queue, word, at, n);
-INSERT INTO mailer.outbox (id, created_at, from_addr, reply_to, to_addrs, cc_addrs, bcc_addrs, subject, text_body,
-    html_body, headers, attachments, raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key,
-    if_unsure, tag, metadata, message_id_header, size) OVERRIDING SYSTEM VALUE
+INSERT INTO mailer.outbox (id, created_at, from_addr, reply_to, to_addrs, cc_addrs, bcc_addrs, subject,
+    text_body, html_body, headers, attachments, raw, envelope_from, queue, priority, send_at, expires_at,
+    idempotency_key, if_unsure, tag, metadata, message_id_header, size) OVERRIDING SYSTEM VALUE
 SELECT id, at, word, maybe, list, list, list, maybe, maybe, maybe, json, json, maybe::bytea, maybe, queue, n,
     maybe_at, maybe_at, maybe || id, word, maybe, json, maybe, length(maybe)
 FROM m, LATERAL (SELECT string_to_array(maybe, ',') AS list, to_jsonb(maybe) AS json) v;
@@ -68,10 +69,12 @@ INSERT INTO mailer.summary (
     id, changed_at, token, attempts, waiting, parked, failed, mixed, queue, status, reply, cause, failure)
 SELECT id, at, maybe_token, n, flag, flag, flag, flag, queue, word, maybe, maybe, maybe FROM m;
 INSERT INTO mailer.pending (id, due_at, claimed_at, token, size, priority, queue, sender, relay, mark)
-SELECT id, at, at, CASE WHEN id % 2 = 0 THEN token END, n, n, queue, word, word, '{"reached": [7]}' FROM m WHERE flag;
+SELECT id, at, at, CASE WHEN id % 2 = 0 THEN token END, n, n, queue, word, word, '{"reached": [7]}'
+FROM m WHERE flag;
 INSERT INTO mailer.attempt (outbox_id, started_at, finished_at, token, relay, stage, outcome, reply)
 SELECT id, at, at, token, word, word, word, maybe FROM m;
-INSERT INTO mailer.action (outbox_id, at, recipients, action, actor, reason) SELECT id, at, n, word, word, word FROM m;
+INSERT INTO mailer.action (outbox_id, at, recipients, action, actor, reason)
+SELECT id, at, n, word, word, word FROM m;
 INSERT INTO mailer.event (outbox_id, slot, token, kind, no_such_address, at, source, detail)
 SELECT id, n, token, CASE n WHEN 1 THEN 'bounced' ELSE 'delivered' END, flag, at, word, maybe FROM m;
 INSERT INTO mailer.suppressions (address, queue, reason, created_at)
@@ -184,7 +187,8 @@ async def test_no_estimate_of_nulls_comes_from_anothers_mail(empty_db, shop, col
     await empty_db.execute(
         """UPDATE pg_statistic SET stanullfrac = 0.9 FROM pg_attribute, pg_class c
            WHERE (attrelid, attnum) = (starelid, staattnum) AND c.oid = attrelid
-               AND relnamespace = 'mailer'::regnamespace AND attname NOT IN ('id', 'outbox_id', 'queue', 'slot')"""
+               AND relnamespace = 'mailer'::regnamespace
+               AND attname NOT IN ('id', 'outbox_id', 'queue', 'slot')"""
     )
     assert await estimates() == before
 
@@ -204,7 +208,8 @@ async def test_every_index_on_suppressions_leads_with_the_queue_and_nothing_else
     indexes = await db.fetch("SELECT indexdef FROM pg_indexes WHERE tablename = 'suppressions'")
     assert indexes and all("(queue, " in definition for (definition,) in indexes)
     with_statistics = """SELECT array_agg(attname) FROM pg_attribute
-        WHERE attrelid = 'mailer.suppressions'::regclass AND attnum > 0 AND attstattarget IS DISTINCT FROM 0"""
+        WHERE attrelid = 'mailer.suppressions'::regclass AND attnum > 0
+            AND attstattarget IS DISTINCT FROM 0"""
     assert await db.fetchval(with_statistics) == ["queue"]
 
 

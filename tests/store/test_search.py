@@ -1,14 +1,17 @@
 """Finding messages, judged against a plain reading of the public views."""
 
+import contextlib
 import itertools
+import secrets
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mailer.store import actions, history, overview
+from mailer.store import access, actions, history, overview
 from mailer.store.database import Database
 from mailer.store.search import Filter, find
 from tests.benchmarks.seeding import seed
+from tests.upgrade.released import url_for
 
 NOW = datetime.now(UTC)
 FILTERS = [
@@ -58,6 +61,17 @@ async def test_each_filter_and_pair_pages_through_its_matches_newest_first(db, s
     for pair in map(dict, itertools.combinations_with_replacement(FILTERS, 2)):
         expected = [m["id"] for m in messages if all(fits(m, *condition) for condition in pair.items())]
         assert await every_page(store, Filter(**pair)) == expected, pair
+
+
+async def test_a_confined_role_finds_the_same_in_its_own_queue(db, store):
+    name = f"billing_{secrets.token_hex(4)}"
+    await db.execute(f"CREATE ROLE {name} LOGIN PASSWORD 'pw'")
+    await access.change(store, access.Access(name, ["billing"], [], False, False), revoke=False)
+    messages = await db.fetch("SELECT * FROM mailer.messages WHERE queue = 'billing' ORDER BY id DESC")
+    with contextlib.closing(Database(url_for(name, db.url))) as confined:
+        for field, value in FILTERS:
+            expected = [m["id"] for m in messages if fits(m, field, value)]
+            assert await every_page(confined, Filter(**{field: value})) == expected, field
 
 
 async def test_paging_by_time_survives_the_deletion_of_the_last_row_seen(db, store):
