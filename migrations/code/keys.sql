@@ -15,21 +15,24 @@ END $$;
 -- Takes the new row's key from a message that reached nobody. The unique index then decides among concurrent INSERTs.
 CREATE FUNCTION mailer.free_key() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     holder bigint;
+    held text;
 BEGIN
     -- Only the key's index gives this order. While the statistics say "empty", the queue's would look as good.
+    -- After `=`, the planner would drop the order.
     SELECT id INTO holder FROM mailer.outbox
-    WHERE queue = NEW.queue AND idempotency_key = ANY(ARRAY[NEW.idempotency_key]) ORDER BY idempotency_key LIMIT 1;
+    WHERE queue = NEW.queue AND idempotency_key BETWEEN NEW.idempotency_key AND NEW.idempotency_key
+    ORDER BY idempotency_key LIMIT 1;
     IF NOT FOUND THEN
         RETURN NEW;
     ELSIF NOT mailer.reached_nobody(holder) THEN
         RETURN NEW;
     END IF;
-    PERFORM FROM mailer.outbox WHERE id = holder AND idempotency_key IS NOT NULL FOR UPDATE;
-    IF NOT FOUND THEN
+    SELECT idempotency_key INTO held FROM mailer.outbox WHERE id = holder FOR UPDATE;
+    IF held IS NULL THEN  -- Another INSERT took it first, or the message was deleted.
         RETURN NEW;
     END IF;
     -- Under REPEATABLE READ a second look shows nothing new. This fails instead, if the message has changed.

@@ -169,7 +169,7 @@ async def test_a_plan_is_the_same_whether_or_not_anothers_column_is_null(empty_d
             for setting in SETTINGS:
                 await session.execute(f"RESET ALL; SET jit = off; SET {setting}")
                 for query in queries:
-                    found[setting, query] = await plan(session, query, "ANALYZE, TIMING OFF, COSTS OFF")
+                    found[setting, query] = await plan(session, query, "ANALYZE, TIMING OFF, BUFFERS OFF")
         return found
 
     with_values = await plans()
