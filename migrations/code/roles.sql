@@ -29,8 +29,12 @@ RETURN coalesce(mailer.trimmed(queue), (mailer.queues_of(mailer.caller()))[1], '
 -- Whether the current role is confined. It says IMMUTABLE so that the planner calls it, and folds away what a role
 -- does not need. PostgreSQL plans a query anew for another role if it reads a table with row-level security.
 -- Use it only in views and policies, and there beside a check at run time.
-CREATE FUNCTION mailer.planned_as_confined() RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN row_security_active('mailer.outbox'::regclass) AND NOT has_table_privilege('mailer.attempt'::regclass, 'SELECT');
+-- The tables are arguments because a reader of the user's own view may have no right to look names up in this schema.
+CREATE FUNCTION mailer.planned_as_confined(outbox regclass = 'mailer.outbox', attempt regclass = 'mailer.attempt')
+RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN pg_catalog.row_security_active(outbox) AND NOT pg_catalog.has_table_privilege(attempt, 'SELECT');
+END $$;
 
 -- Those of `ids` that the caller may touch. Another application's message is treated as one that does not exist.
 CREATE FUNCTION mailer.callers_own(ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$

@@ -101,3 +101,14 @@ async def test_confinement_survives_a_dump_and_restore(db, shop, postgres, maile
     assert (await shop.counts(), await db.counts()) == ({"queued": 2}, {"queued": 3})
     with pytest.raises(Denied):
         await shop.execute("SELECT mailer.survey(false)")
+
+
+async def test_a_view_of_the_users_needs_no_right_on_the_schema(db, empty_db, role):
+    reader = await role()
+    await db.enqueue()
+    await empty_db.execute(
+        f"""CREATE VIEW public.report AS
+                SELECT m.status, address FROM mailer.messages m JOIN mailer.recipients ON outbox_id = id;
+            GRANT SELECT ON public.report TO {reader.sql}"""
+    )
+    assert tuple(await reader.fetchrow("TABLE public.report")) == ("queued", "ann@example.com")
