@@ -27,6 +27,7 @@ SELECT unnest('{keep_content_seconds, keep_history_seconds}'::text[]), 'all', ''
 WHERE EXISTS (SELECT FROM mailer.outbox);
 
 ALTER TABLE mailer.pending
+    ADD run        bigint,                      -- `mailer.this_run` at its INSERT; NULL once it has been queued again
     ADD mishaps    integer NOT NULL DEFAULT 0,  -- tries in a row in which its worker died, or could not load it
     ADD spared_for text;                        -- the unknown 5xx that it got while other mail got it too
 
@@ -55,21 +56,7 @@ CREATE TABLE mailer.roll_call (
     parked      integer NOT NULL DEFAULT 0           -- messages
 );
 
--- The run in which it was enqueued. NULL for mail that was queued again.
-ALTER TABLE mailer.pending ADD run bigint;
-ALTER TABLE mailer.pending ALTER run SET DEFAULT hashtextextended(pg_relation_filepath('mailer.pending'), (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint); -- TEMP
-
 ALTER TABLE mailer.worker
     ADD run          bigint,                          -- the last that it has vouched for, or started in
     ADD working_from timestamptz,                     -- the other workers have seen it by then
     ADD has_left     boolean NOT NULL DEFAULT false;
-
--- Without statistics, as a query plan would give away other applications' rows.
-ALTER TABLE mailer.suppressions
-    ADD only_lists boolean NOT NULL DEFAULT false,
-    ADD expires_at timestamptz,
-    ALTER only_lists SET STATISTICS 0,
-    ALTER expires_at SET STATISTICS 0;
-
--- It is set when the content is erased.
-ALTER TABLE mailer.summary ADD was_list_mail boolean NOT NULL DEFAULT false;

@@ -1,6 +1,5 @@
 """Tables and paragraphs that fit the terminal. All text passes through `plain` here."""
 
-import shlex
 import shutil
 import textwrap
 import unicodedata
@@ -37,11 +36,6 @@ def _cut(text: str, room: int) -> str:
     while (room := room - _width(text[end])) >= 1:
         end += 1
     return f"{text[:end]}…"
-
-
-def command(*words: object) -> str:
-    """A command line that is safe to paste into a shell."""
-    return shlex.join(["mailer", *map(str, words)])
 
 
 def moment(time: datetime, form: str = "%Y-%m-%d %H:%M:%S %z") -> str:

@@ -50,7 +50,7 @@ def _time(text: str) -> datetime:
 @click.option("--priority", type=click.IntRange(-32768, 32767), metavar="N", help="Higher goes first.")
 @click.option("--send-at", type=_time, metavar="TIME", help="Not before. ISO 8601; local without an offset.")
 @click.option("--expires-at", type=_time, metavar="TIME", help="Never after.")
-@click.option("--key", "idempotency_key", help="A repeated key enqueues nothing, and gives the first id.")
+@click.option("--key", "idempotency_key", help="A repeat gives the first id, unless that reached nobody.")
 @click.option("--if-unsure", type=click.Choice(["park", "resend"], case_sensitive=False))
 @click.option("--tag")
 @click.option("--metadata", type=json.loads, metavar="JSON")

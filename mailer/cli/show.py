@@ -6,6 +6,7 @@ from datetime import datetime
 import click
 import msgspec
 
+from mailer.attention import command
 from mailer.cli import inputs, layout
 from mailer.cli.output import json_option, print_json
 from mailer.cli.session import with_database
@@ -53,7 +54,7 @@ def show(id: int, as_json: bool) -> None:
         _doubt(message)
     if choices := [action for action in _CHOICES if action in message.possible_actions]:
         layout.heading("What you can do")
-        lines = [layout.command(action.replace("_", "-"), id, "--reason", "WHY") for action in choices]
+        lines = [command(action.replace("_", "-"), id, "--reason", "WHY") for action in choices]
         for action, line in zip(choices, lines, strict=True):
             layout.suggest(line.ljust(max(map(len, lines))), indent=2, note=_CHOICES[action])
 
@@ -115,4 +116,4 @@ def _doubt(message: History) -> None:
         token = f"X-Mailer-Token: {attempt.delivery_token}"
         _fields({"Header": token, "Relay": attempt.relay, "Time": time})
     if not attempts:
-        _fields({"Time": f"after {layout.moment(message.created_at)}", "Token": "none: a person parked it"})
+        _fields({"Time": f"after {layout.moment(message.created_at)}", "Token": "none is on record"})

@@ -55,7 +55,7 @@ class History(Struct):
     next_attempt_at: datetime | None
     finished_at: datetime | None
     recipients: list[Recipient]
-    attempts: list[PastAttempt]
+    attempts: list[PastAttempt]  # Without the stand-ins for those that a restore forgot.
     actions: list[Action]
     possible_actions: list[str]
     seen_at: datetime
@@ -65,7 +65,7 @@ class History(Struct):
         return sorted(steps, key=lambda step: step.at if isinstance(step, Action) else step.started_at)
 
     def attempts_in_doubt(self) -> list[PastAttempt]:
-        """What to look for in the relay's log. Mail that a person parked has none: its attempts all ended."""
+        """What to look for in the relay's log. Mail that was parked after a restore has none on record."""
         tokens = {recipient.delivery_token for recipient in self.recipients if recipient.status == "parked"}
         return [a for a in self.attempts if a.delivery_token in tokens and a.outcome in ("parked", "unsure")]
 
@@ -78,12 +78,10 @@ async def history(database: Database, message: int) -> History | None:
                'recipients', ARRAY(SELECT to_jsonb(r) FROM mailer.recipients r
                                    WHERE outbox_id = $1 ORDER BY address),
                'attempts', ARRAY(SELECT to_jsonb(a) FROM mailer.attempts a
-                                 WHERE outbox_id = $1 ORDER BY started_at),
+                                 WHERE outbox_id = $1 AND relay <> '' ORDER BY started_at),
                'actions', ARRAY(SELECT to_jsonb(a) FROM mailer.actions a WHERE outbox_id = $1 ORDER BY at),
-               'possible_actions', ARRAY(
-                   SELECT action FROM mailer.transitions
-                   WHERE from_statuses && ARRAY(
-                       SELECT status FROM mailer.visible_recipient WHERE outbox_id = $1)))
+               'possible_actions', ARRAY(SELECT action FROM mailer.transitions
+                                         WHERE mailer.refusal(action, $1) IS NULL))
            FROM mailer.messages m WHERE id = $1""",
         message,
     )
@@ -102,21 +100,12 @@ class Standing(Struct):
 
 
 async def standings(database: Database, action: str, ids: list[int]) -> list[Standing]:
-    """Foresees what `mailer.act_or_refuse` would say of each, and changes nothing."""
     rows = await database.fetch(
         """SELECT given.id, m.status,
                (SELECT address FROM mailer.visible_recipient
                 WHERE outbox_id = given.id ORDER BY slot LIMIT 1),
-               left(m.subject, 400),
-               CASE WHEN m.id IS NULL THEN format('there is no message %s', given.id)
-                    WHEN NOT EXISTS (
-                        SELECT FROM mailer.visible_recipient r
-                        WHERE r.outbox_id = given.id AND r.status = ANY(t.from_statuses)
-                            AND (r.status = 'queued' AND r.marked) IS NOT TRUE)
-                    THEN format('message %s is %s, and %s applies to recipients that are %s',
-                                given.id, m.status, t.action, t.applies_to) END,
-               now()
-           FROM unnest($2::bigint[]) given(id) JOIN mailer.transitions t ON t.action = $1
+               left(m.subject, 400), mailer.refusal($1, given.id), now()
+           FROM unnest($2::bigint[]) given(id)
                LEFT JOIN LATERAL (SELECT * FROM mailer.messages WHERE id = given.id LIMIT 1) m ON true
            ORDER BY given.id""",
         action,

@@ -8,9 +8,9 @@ UNION ALL
 SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, c.oid::regclass::text FROM pg_class c
 WHERE relnamespace = 'mailer'::regnamespace AND relkind IN ('r', 'v', 'S') AND (
     relname IN (SELECT name FROM mailer.installed_code) OR relname IN (
-        'access', 'action', 'alert', 'attempt', 'census', 'connection_share', 'event', 'installed_code', 'migration',
-        'outbox', 'outbox_id_seq', 'pace', 'pause', 'pending', 'recipient', 'resumes', 'schema_version', 'setting',
-        'summary', 'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
+        'access', 'action', 'alert', 'attempt', 'census', 'connection_share', 'event', 'identity', 'installed_code',
+        'migration', 'outbox', 'outbox_id_seq', 'pace', 'pause', 'pending', 'recipient', 'resumes', 'roll_call',
+        'roll_call_id_seq', 'schema_version', 'setting', 'summary', 'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
 
 -- Makes a role's privileges what `mailer.access` says.
 CREATE FUNCTION mailer.apply_access(who name) RETURNS void LANGUAGE plpgsql SET client_min_messages = warning AS $$
@@ -34,13 +34,14 @@ BEGIN
                 'mailer.actions, mailer.events, mailer.transitions, mailer.searchable, mailer.visible_recipient'),
             ('{queue,operator}', 'SELECT, INSERT, DELETE ON mailer.suppressions'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.cancel, mailer.retry, mailer.resend_anyway, mailer.confirm, '
-                'mailer.discard, mailer.park, mailer.act, mailer.record_acceptance, mailer.forget_census'),
+                'mailer.discard, mailer.park, mailer.act, mailer.refusal, mailer.record_acceptance, mailer.forget_census'),
             ('{operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient, mailer.attempt'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying'),
-            ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings'),
+            ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings, '
+                'mailer.compare_identity'),
             ('{worker}', 'EXECUTE ON FUNCTION mailer.survey, mailer.claim, mailer.load, mailer.exchange, mailer.reap, '
-                'mailer.expire, mailer.prune, mailer.check_in, mailer.mend, mailer.vouch, mailer.check_out, mailer.advance_roll_call, mailer.trade_alerts, mailer.refund, '
-                'mailer.share_connections, mailer.store_settings')
+                'mailer.expire, mailer.prune, mailer.trade_alerts, mailer.refund, mailer.share_connections, '
+                'mailer.store_settings, mailer.check_in, mailer.mend, mailer.vouch, mailer.check_out, mailer.advance_roll_call')
         ) rights(holders, privilege) WHERE holders && kinds
     LOOP
         EXECUTE format('GRANT %s TO %I', item, who);

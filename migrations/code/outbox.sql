@@ -52,12 +52,12 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION mailer.add_pending(m mailer.outbox, due_at timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION mailer.add_pending(m mailer.outbox, due_at timestamptz, run bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     sender constant text := coalesce(nullif(lower(mailer.bare_address(m.from_addr)), ''), '<>');
 BEGIN
-    INSERT INTO mailer.pending (id, queue, priority, due_at, expires_at, size, sender)
-    VALUES (m.id, m.queue, m.priority, due_at, m.expires_at, coalesce(m.size, 0), sender);
+    INSERT INTO mailer.pending (id, queue, priority, due_at, expires_at, size, sender, run)
+    VALUES (m.id, m.queue, m.priority, due_at, m.expires_at, coalesce(m.size, 0), sender, run);
     RETURN mailer.wake_workers();
 END $$;
 
@@ -83,7 +83,7 @@ BEGIN
         INSERT INTO mailer.recipient (outbox_id, slot, address)
         VALUES (NEW.id, 1, mailer.bare_address(elements[array_lower(elements, 1)]));
     END IF;
-    notified := mailer.add_pending(NEW, greatest(NEW.send_at, now()));
+    notified := mailer.add_pending(NEW, greatest(NEW.send_at, now()), mailer.this_run());
     RETURN NULL;
 END $$;
 

@@ -63,8 +63,7 @@ DECLARE
 BEGIN
     SELECT * INTO p FROM mailer.pending WHERE id = m.id;
     IF waiting AND p.id IS NULL THEN
-        PERFORM mailer.add_pending(m, greatest(m.send_at, now() + delay * interval '1 second'));
-        UPDATE mailer.pending SET run = NULL WHERE id = m.id; -- TEMP
+        PERFORM mailer.add_pending(m, greatest(m.send_at, now() + delay * interval '1 second'), NULL);
     ELSIF NOT waiting AND p.token IS NULL THEN
         DELETE FROM mailer.pending WHERE id = m.id;
     END IF;

@@ -43,13 +43,11 @@ CREATE VIEW mailer.own_ids AS
 SELECT id AS message, own_id FROM mailer.outbox, coalesce(CASE WHEN mailer.planned_as_confined() THEN id END, 0) own_id
 WHERE (SELECT jsonb_object(own, own) FROM mailer.queues_of(current_user) own)[queue] IS NOT NULL;
 
--- `marked` says that the dot for this recipient may be leaving.
 CREATE VIEW mailer.visible_recipient AS
 SELECT outbox_id, CASE WHEN shown THEN slot END AS slot, CASE WHEN shown THEN address END AS address,
     CASE WHEN shown THEN status END AS status, CASE WHEN shown THEN reply END AS reply,
     CASE WHEN shown THEN cause END AS cause, CASE WHEN shown THEN r.token END AS token,
-    CASE WHEN shown AND (NOT confined OR p.id = own_id) THEN p.token END AS open_token,
-    CASE WHEN shown AND (NOT confined OR p.id = own_id) THEN p.mark->'reached' @> to_jsonb(slot) END AS marked
+    CASE WHEN shown AND (NOT confined OR p.id = own_id) THEN p.token END AS open_token
 FROM mailer.recipient r LEFT JOIN mailer.pending p ON p.id = outbox_id LEFT JOIN mailer.own_ids ON message = outbox_id,
     mailer.reader, LATERAL (SELECT NOT confined OR own_id = outbox_id AS shown) mask
 WHERE CASE WHEN confined THEN own_id WHEN sees_all THEN outbox_id END IS NOT NULL;
@@ -57,7 +55,7 @@ WHERE CASE WHEN confined THEN own_id WHEN sees_all THEN outbox_id END IS NOT NUL
 -- What `mailer list` and the bulk actions search. It has no barrier, so that a page can stop early.
 -- The last two columns are bounds on `id`, which let an index skip the history, or a backlog.
 CREATE VIEW mailer.searchable AS
-SELECT o.id, o.queue, o.tag, o.created_at, o.send_at, o.expires_at, confined,
+SELECT o.id, o.queue, o.tag, o.created_at, confined,
     CASE WHEN s_shown THEN s.status END AS status, CASE WHEN s_shown THEN s.parked END AS parked,
     CASE WHEN s_shown THEN s.failed END AS failed, CASE WHEN s_shown THEN s.mixed END AS mixed,
     CASE WHEN s_shown THEN s.reply END AS reply, CASE WHEN s_shown THEN s.cause END AS cause,

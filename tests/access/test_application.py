@@ -103,12 +103,17 @@ async def test_nothing_in_the_schema_shows_or_changes_anothers_mail(db, shop, th
 
         assert {row[0] for row in await session.fetch(CALLABLE)} == HARMLESS | ACTIONS | {
             "act",
+            "refusal",
             "record_acceptance",
         }
         await session.execute("SET search_path = pg_temp, mailer, pg_catalog")
         for action in ACTIONS:
             assert await session.fetch("SELECT * FROM act($1, $2, 'why')", action, theirs) == []
             for id in theirs:
+                assert (
+                    await session.fetchval("SELECT refusal($1, $2)", action, id)
+                    == f"there is no message {id}"
+                )
                 with pytest.raises(asyncpg.NoDataFoundError, match=f"^there is no message {id}$"):
                     await session.execute(f"SELECT {action}($1, 'why')", id)
         for (token,) in await db.fetch("SELECT delivery_token FROM mailer.attempts"):

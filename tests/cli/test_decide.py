@@ -138,7 +138,7 @@ async def test_park_holds_back_only_what_a_restore_could_have_revived(db, relay,
     await workers.drain(relay)
 
     assert (await db.status(revived), relay.copies) == ("parked", {new: 1})
-    assert "a person parked it" in (await mailer("show", revived)).stdout
+    assert "none is on record" in (await mailer("show", revived)).stdout
 
 
 async def answer_on_a_terminal(db, arguments, answer, meanwhile):

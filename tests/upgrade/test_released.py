@@ -150,3 +150,31 @@ async def test_a_role_that_grant_does_not_know_loses_the_tables_with_their_row_s
 
         with pytest.raises(Denied):
             await renamed.fetch("SELECT FROM mailer.recipient")
+
+
+async def test_its_automatic_suppressions_follow_todays_rules(old_db):
+    news = await old_db.enqueue(headers={"List-Unsubscribe": "<https://shop.example/u>"})
+    raw_news = await old_db.enqueue(
+        raw=b"To: a@b.example\r\nlist-unsubscribe: <mailto:u@b.example>\r\n\r\nHi"
+    )
+    reset = await old_db.enqueue()
+    reasons = {
+        f"complaint, according to ses (message {news})": (True, False),
+        f"complaint, according to ses (message {raw_news})": (True, False),
+        f"complaint, according to ses (message {reset})": (False, False),
+        f"no such address, according to ses (message {reset})": (False, True),
+        "no such address, the customer says": (False, False),
+    }
+    await old_db.execute(
+        """INSERT INTO mailer.suppressions (address, reason)
+           SELECT n || '@old.example', reason FROM unnest($1::text[]) WITH ORDINALITY r(reason, n)""",
+        list(reasons),
+    )
+
+    await migrate(old_db.url)
+
+    rows = await old_db.fetch(
+        """SELECT reason, (only_lists, expires_at IS NOT NULL) FROM mailer.suppressions
+           WHERE address LIKE '%@old.example'"""
+    )
+    assert dict(rows) == reasons

@@ -100,7 +100,8 @@ async def test_a_release_is_rolled_out_under_load(db, relay, workers, sentry, mi
         await db.fetchval("SELECT count(*) FROM mailer.attempts WHERE outcome NOT IN ('sent', 'not_sent')")
         == 0
     )
-    assert sentry.events == []
+    # An old worker that is started again after an incompatible upgrade cannot start.
+    assert [e["tags"]["alert"] for e in sentry.events] == ([] if kind is later.compatible else ["start"])
     assert [line for worker in old + new for line in worker.logs if line["level"] == "error"] == []
 
 

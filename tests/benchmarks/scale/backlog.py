@@ -18,6 +18,7 @@ HELD_SENDER = "hi@shop.example"  # Of all seeded mail.
 # Rewriting `pending` is what takes one shape to the next. It leaves no dead rows, as an UPDATE would.
 _RESHAPE = """
 TRUNCATE mailer.pending;
+UPDATE mailer.identity SET run = mailer.this_run();
 INSERT INTO mailer.pending (id, due_at, size, priority, queue, sender)
 SELECT id, now() + interval '{due_in}', 20, 0, '{queue}', '{sender}'
 FROM generate_series({first}, {last}) id"""

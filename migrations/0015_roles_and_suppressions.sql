@@ -12,7 +12,10 @@ WHERE idempotency_key IS NOT NULL;
 CREATE UNIQUE INDEX CONCURRENTLY suppressions_by_queue ON mailer.suppressions (queue, address);
 ALTER TABLE mailer.suppressions DROP CONSTRAINT suppressions_pkey,
     ADD PRIMARY KEY USING INDEX suppressions_by_queue,
-    ALTER address SET STATISTICS 0, ALTER reason SET STATISTICS 0, ALTER created_at SET STATISTICS 0;
+    ADD only_lists boolean NOT NULL DEFAULT false,
+    ADD expires_at timestamptz,
+    ALTER address SET STATISTICS 0, ALTER reason SET STATISTICS 0, ALTER created_at SET STATISTICS 0,
+    ALTER only_lists SET STATISTICS 0, ALTER expires_at SET STATISTICS 0;
 
 -- An owner can erase old statistics only by giving a column its type again, which rewrites nothing. PostgreSQL
 -- refuses that while a function or a view rests on the column.
