@@ -171,7 +171,7 @@ async def test_a_dead_address_is_tried_again_after_thirty_days(db, relay, worker
     await db.enqueue()
     await workers.drain(relay)
     await record(db, event(relay.kept[0].token, "bounced", ANN, no_such_address=True))
-    days = "SELECT extract(days FROM expires_at - now() + interval '1 hour') FROM mailer.suppressions"
+    days = "SELECT round(extract(epoch FROM expires_at - now()) / 86400) FROM mailer.suppressions"
     assert await db.fetchval(days) == 30
 
     await db.execute("UPDATE mailer.suppressions SET expires_at = now()")
