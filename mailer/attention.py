@@ -22,7 +22,8 @@ UNMENDABLE = frozenset(
 _MOST_HOLDS = 5
 _MOST_QUEUES = 10  # One held relay makes every queue overdue.
 _RESTART_SECONDS = 10.0
-_DAY = 86400.0
+_HOUR = 3600.0
+_DAY = 24 * _HOUR
 
 
 class Reminder(Struct):
@@ -59,7 +60,7 @@ def concerns(state: Overview, overdue_seconds: float | None = None) -> list[Conc
         *_unserved(state),
         *_overdue(state, overdue_seconds or min(theirs, default=OVERDUE_SECONDS)),
         *_undecided(state),
-        *_expired(state),
+        *_dropped(state),
     ]
 
 
@@ -83,31 +84,35 @@ def pause_subject(kind: PauseKind, name: str) -> str:
 
 def _restored(state: Overview) -> Iterator[Concern]:
     what, call = "The database was restored, copied or failed over", state.roll_call
-    if state.changed_unnoticed or (call and call.state in ("asking", "parking")):
+    if state.changed_unnoticed or (call and call.state in ("asking", "parking") and not call.parked):
         text = f"{what}. Older mail waits until workers have vouched for it, or parked it."
         yield Concern("restored", text, command("status" if state.workers else "run"), stops_mail=True)
         return
-    if not call or state.age(call.opened_at) > _DAY:
+    if not call:
         return
-    if call.state == "parked":
-        if not call.has_loss and all(group.cause != "restored" for group in state.undecided):
-            return
+    if call.parked:
         title = f"{what}. Older mail may have been sent already, so it was parked"
         next_step = command("list", "--status", "parked", "--cause", "restored")
     else:
-        title = "The database lost its last commits. Workers wrote their own again, and mail goes on"
-        next_step = command("status")
-    start, end = (
-        at and f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" for at in (call.heard_until, call.opened_at)
-    )
+        found = "wrote their lost commits again" if call.mended else "found no attempt missing"
+        title, next_step = f"{what}. Workers {found}, and mail goes on", command("status")
+    is_open = call.mended or any(group.cause == "restored" for group in state.undecided)
+    if state.age(call.changed_at) > (_DAY if is_open else _HOUR):
+        return
+    start, end = call.heard_until and _in_utc(call.heard_until), _in_utc(call.opened_at)
     period = f"between {start} and {end}" if start else f"before {end}"
     extra = {"lost_from": start, "lost_until": end, "parked": call.parked, "written_again": call.mended}
+    key = f"restored/{end}/{'parked' if call.parked else 'released'}"
     yield Concern(
         "restored",
         f"{title}. Mail that was enqueued or cancelled {period} may be forgotten.",
         next_step,
-        reminders=[Reminder(f"restored/{end}/{call.state}", title, next_step, extra, quiet=2 * _DAY)],
+        reminders=[Reminder(key, title, next_step, extra, quiet=2 * _DAY)],
     )
+
+
+def _in_utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _no_worker(state: Overview) -> Iterator[Concern]:
@@ -201,10 +206,12 @@ def _undecided(state: Overview) -> Iterator[Concern]:
             )
 
 
-def _expired(state: Overview) -> Iterator[Concern]:
-    if count := state.count_dropped("expired"):
-        text = f"{counted(count)} expired unsent in the last day."
-        yield Concern("expired", text, command("list", "--cause", "expired"))
+def _dropped(state: Overview) -> Iterator[Concern]:
+    for cause, what in (("expired", "expired unsent"), ("suppressed", "met a suppression")):
+        if count := sum(g.count for g in state.dropped if g.cause == cause and not g.is_routine):
+            yield Concern(
+                cause, f"{counted(count)} {what} in the last day.", command("list", "--cause", cause)
+            )
 
 
 def _others(queues: Sequence[object]) -> str:

@@ -22,5 +22,9 @@ class SchemaTooOld(MailerError):
     """This mailer needs `mailer migrate` to be run first."""
 
 
+class NoSchema(SchemaTooOld):
+    """It was never migrated, or is being restored."""
+
+
 class SchemaTooNew(MailerError):
     """The database has been upgraded, and no longer serves this mailer."""

@@ -45,12 +45,14 @@ CREATE TABLE mailer.roll_call (
     id          integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     state       text NOT NULL CHECK (state IN ('asking', 'released', 'parking', 'parked')),
     opened_at   timestamptz NOT NULL DEFAULT now(),
-    asked_at    timestamptz NOT NULL DEFAULT now(),  -- workers have a limited time from then
+    changed_at  timestamptz NOT NULL DEFAULT now(),  -- when it got its state
     heard_until timestamptz,                         -- the last beat that the database still had
+    old_until   bigint NOT NULL,                     -- mail up to this id is older, whatever its run
     new_from    timestamptz NOT NULL,                -- no mail that is known to be new is due earlier
     changed     text[] NOT NULL,                     -- the keys of `identity.facts` that differed
+    known       uuid[] NOT NULL,                     -- workers that were there before any loss
     awaited     uuid[] NOT NULL,                     -- workers that may have sent mail since
-    has_witness boolean NOT NULL DEFAULT false,      -- a worker that the database knew has vouched
+    has_witness boolean NOT NULL DEFAULT false,      -- one of the `known` has vouched
     has_loss    boolean NOT NULL DEFAULT false,      -- a worker missed one of its commits
     mended      integer NOT NULL DEFAULT 0,          -- attempts that were written again
     parked      integer NOT NULL DEFAULT 0           -- messages

@@ -7,15 +7,13 @@ ALTER TABLE mailer.access DROP CONSTRAINT access_kind_check,
 CREATE INDEX CONCURRENTLY outbox_by_own_key ON mailer.outbox ((queue || ''), (idempotency_key || ''))
 WHERE idempotency_key IS NOT NULL;
 
--- Applications read `suppressions` itself. So that a plan tells nothing about another's rows, every index on it
--- must lead with `queue`, and no other column may have statistics.
-CREATE UNIQUE INDEX CONCURRENTLY suppressions_by_queue ON mailer.suppressions (queue, address);
-ALTER TABLE mailer.suppressions DROP CONSTRAINT suppressions_pkey,
-    ADD PRIMARY KEY USING INDEX suppressions_by_queue,
-    ADD only_lists boolean NOT NULL DEFAULT false,
-    ADD expires_at timestamptz,
+-- Applications read `suppressions` itself. So that a plan tells nothing about another's rows, no column but `queue`
+-- may have statistics.
+ALTER TABLE mailer.suppressions
+    ADD only_lists      boolean NOT NULL DEFAULT false,
+    ADD no_such_address boolean NOT NULL DEFAULT false,
     ALTER address SET STATISTICS 0, ALTER reason SET STATISTICS 0, ALTER created_at SET STATISTICS 0,
-    ALTER only_lists SET STATISTICS 0, ALTER expires_at SET STATISTICS 0;
+    ALTER only_lists SET STATISTICS 0, ALTER no_such_address SET STATISTICS 0;
 
 -- An owner can erase old statistics only by giving a column its type again, which rewrites nothing. PostgreSQL
 -- refuses that while a function or a view rests on the column.

@@ -6,5 +6,5 @@ WHERE status <> 'sent' AND (cause IN ('expired', 'suppressed') OR mixed) AND cha
 -- Until then, one worker is sending the alert, and the others leave it alone.
 ALTER TABLE mailer.alert ADD lent_until timestamptz;
 
--- It is set when the content is erased.
+-- It is noted when a suppression stops the message, and when its content is erased.
 ALTER TABLE mailer.summary ADD was_list_mail boolean NOT NULL DEFAULT false;

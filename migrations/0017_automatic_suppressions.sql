@@ -1,8 +1,6 @@
-CREATE INDEX CONCURRENTLY suppressions_to_prune ON mailer.suppressions (queue, expires_at) WHERE expires_at IS NOT NULL;
-
 -- Rows that events have made follow the same rules as new ones. Where the message has lost its headers, a complaint
 -- goes on stopping all mail in its queue.
-UPDATE mailer.suppressions SET expires_at = now() + interval '30 days'
+UPDATE mailer.suppressions SET no_such_address = true
 WHERE queue = '' AND reason ~ '^no such address, according to .* \(message \d+\)$';
 
 UPDATE mailer.suppressions s SET only_lists = true FROM mailer.outbox o

@@ -62,7 +62,16 @@ def test_every_concern_names_a_real_command_and_no_reminder_holds_an_address():
     )
     reminders = [reminder for concern in found for reminder in concern.reminders]
 
-    assert [c.kind for c in found] == ["paused", "held", "unserved", "overdue", "parked", "failed", "expired"]
+    assert [c.kind for c in found] == [
+        "paused",
+        "held",
+        "unserved",
+        "overdue",
+        "parked",
+        "failed",
+        "expired",
+        "suppressed",
+    ]
     assert {r.key for r in reminders} == {"unserved/big news", "overdue/big news", "undecided"}
     assert "@" not in repr(reminders)
     for item in (*found, *reminders):

@@ -85,12 +85,12 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No worker is being scraped. Run: mailer status"}
 
-  - name: two workers that see a wait of 10 minutes, unknown users and suppressed mail give no alert
+  - name: two workers that see a wait of 10 minutes, unknown users and suppressed list mail give no alert
     interval: 1m
     input_series:
       - {series: 'mailer_overdue_seconds{job="mailer", instance="a"}', values: 900x70}
       - {series: 'mailer_messages{job="mailer", instance="a", queue="news", state="failed"}', values: 2x70}
-      - {series: 'mailer_dropped_messages{job="mailer", instance="a", queue="news", cause="suppressed"}', values: 2x70}
+      - {series: 'mailer_dropped_messages{job="mailer", instance="a", queue="news", cause="suppressed_list"}', values: 2x70}
       - {series: 'mailer_oldest_due_seconds{job="mailer", instance="a", queue="news"}', values: 600x70}
       - {series: 'mailer_database_up{job="mailer", instance="a"}', values: 1x70}
       - {series: 'mailer_relay_held{job="mailer", instance="a", relay="ses"}', values: 0x70}

@@ -23,6 +23,12 @@ groups:
         annotations:
           summary: "Mail expired unsent in queue {{ $labels.queue }}. Run: mailer list --cause expired"
 
+      - alert: MailerMailSuppressed
+        expr: max by (job, queue) (mailer_dropped_messages{cause="suppressed"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A suppression stopped mail in queue {{ $labels.queue }}. Run: mailer list --cause suppressed"
+
       - alert: MailerMailOverdue
         expr: max by (job, queue) (mailer_oldest_due_seconds) > on (job) group_left min by (job) (mailer_overdue_seconds)
         for: 1m

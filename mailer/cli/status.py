@@ -47,7 +47,10 @@ def status(as_json: bool) -> None:
 def _dropped(state: Overview) -> None:
     if state.dropped:
         layout.heading("Dropped in the last day")
-        _table(("COUNT", "CAUSE", "QUEUE"), [(f"{g.count:,}", g.cause, g.queue) for g in state.dropped])
+        _table(
+            ("COUNT", "CAUSE", "QUEUE"),
+            [(f"{g.count:,}", g.cause + ", list mail" * g.is_routine, g.queue) for g in state.dropped],
+        )
     for cause in dict.fromkeys(group.cause for group in state.dropped):
         layout.suggest(attention.command("list", "--cause", cause), indent=2)
 

@@ -53,10 +53,10 @@ class Journal:
         self._is_whole = True  # No page has been dropped.
         self._marks: dict[UUID, Record] = {}  # Those that have no outcome yet, by token.
 
-    def checked_in(self, beat: datetime, live: Iterable[UUID]) -> None:
+    def checked_in(self, beat: datetime, seen: Iterable[UUID]) -> None:
         if beat != self.beat:
             self._turn_page(beat)
-        self._pages[-1].seen.update(live)
+        self._pages[-1].seen.update(seen)
 
     def committed(self, records: Iterable[Record]) -> None:
         outcomes = []

@@ -17,8 +17,8 @@ _CANDIDATES = {
     "discard": "(s.failed OR s.parked)",
     "park": "p.id IS NOT NULL",
 }
-# Mail that was suppressed weeks ago is revived in bulk only when it is asked for by its cause.
-_NO_LONGER_SUPPRESSED = "NOT s.parked AND mailer.refusal('retry', s.id) IS NULL"
+# Mail that was suppressed days ago is touched in bulk only when it is asked for by its cause.
+_SUPPRESSED = {"retry": "NOT s.parked AND mailer.fits('retry', s.id)", "cancel": "true"}
 ACTIONS = tuple(_CANDIDATES)
 
 _BATCH = 200  # A batch holds its messages locked for a few hundredths of a second.
@@ -35,8 +35,8 @@ async def select(
     """The messages that a bulk action would apply to. `as_of` is an earlier selection's `seen_at`."""
     seen_at = as_of or await database.value("SELECT now()")
     query = Query(wanted)
-    revives = action == "retry" and wanted.cause == "suppressed"
-    query.where(_NO_LONGER_SUPPRESSED if revives else _CANDIDATES[action])
+    candidates = _CANDIDATES | _SUPPRESSED if wanted.cause == "suppressed" else _CANDIDATES
+    query.where(candidates[action])
     if wanted.status == "failed" and action == "discard":  # Clearing out dead letters must not bury doubt.
         query.where("NOT s.parked")
     if as_of:

@@ -40,7 +40,8 @@ class DatabaseError(MailerError):
         self.problem = text.splitlines()[0]
         self.detail = "; ".join((getattr(error, "detail", None) or "").splitlines())
         self.sqlstate: str = getattr(error, "sqlstate", None) or ""
-        super().__init__(f"database: {self.problem}{_WHICH_GRANT if self.is_denied else ''}")
+        needs_a_grant = self.is_denied and not self.problem.startswith("mailer.")  # Ours explain themselves.
+        super().__init__(f"database: {self.problem}{_WHICH_GRANT if needs_a_grant else ''}")
 
     @property
     def is_denied(self) -> bool:
@@ -89,6 +90,7 @@ class Database:
         self._is_read_committed = True  # The server's default.
         self._timeout = timeout
         self._idle: list[Connection] = []
+        self._times_closed = 0
         self._room = asyncio.Semaphore(size)
 
     @contextlib.asynccontextmanager
@@ -96,6 +98,7 @@ class Database:
         async with self._room:
             while self._idle and self._idle[-1].is_closed():
                 self._idle.pop()
+            times_closed = self._times_closed
             connection = self._idle.pop() if self._idle else await self._connect()
             try:
                 yield connection
@@ -108,7 +111,10 @@ class Database:
                 if isinstance(error, _TROUBLE):
                     raise DatabaseError(error, timed_out=isinstance(error, TimeoutError)) from None
                 raise
-            self._idle.append(connection)
+            if times_closed == self._times_closed:
+                self._idle.append(connection)
+            else:
+                connection.terminate()
 
     async def fetch(self, query: str, *args: object, timeout: float | None = None) -> list[asyncpg.Record]:
         async with self.connection() as connection:
@@ -174,6 +180,8 @@ class Database:
         return connection
 
     def close(self) -> None:
+        """A connection that is in use is closed afterwards. The next query opens a new one."""
+        self._times_closed += 1
         while self._idle:
             self._idle.pop().terminate()
 

@@ -80,8 +80,7 @@ async def history(database: Database, message: int) -> History | None:
                'attempts', ARRAY(SELECT to_jsonb(a) FROM mailer.attempts a
                                  WHERE outbox_id = $1 AND relay <> '' ORDER BY started_at),
                'actions', ARRAY(SELECT to_jsonb(a) FROM mailer.actions a WHERE outbox_id = $1 ORDER BY at),
-               'possible_actions', ARRAY(SELECT action FROM mailer.transitions
-                                         WHERE mailer.refusal(action, $1) IS NULL))
+               'possible_actions', ARRAY(SELECT action FROM mailer.transitions WHERE mailer.fits(action, $1)))
            FROM mailer.messages m WHERE id = $1""",
         message,
     )

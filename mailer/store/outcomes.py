@@ -16,6 +16,7 @@ _encode = msgspec.json.Encoder().encode
 class Receipt(NamedTuple):
     busy: set[UUID]  # Locked by somebody else, or the worker has yet to check in: try again.
     lost: set[UUID]  # Marks and renewals that were refused.
+    must_check_in: bool
 
 
 class Reaped(NamedTuple):
@@ -34,11 +35,11 @@ async def exchange(
     beat: datetime | None,
 ) -> Receipt:
     """One durable commit, safe to repeat."""
-    [(busy, lost)] = await database.fetch(
-        "SELECT busy, lost FROM mailer.exchange($1, $2, $3, $4, $5, $6)",
+    [(busy, lost, must_check_in)] = await database.fetch(
+        "SELECT busy, lost, must_check_in FROM mailer.exchange($1, $2, $3, $4, $5, $6)",
         *(_encode(outcomes).decode(), _encode(marks).decode(), renewals, lease, worker, beat),
     )
-    return Receipt(set(busy), set(lost))
+    return Receipt(set(busy), set(lost), must_check_in)
 
 
 async def reap(database: Database, delays: list[float], give_up_seconds: float) -> list[Reaped]:

@@ -49,6 +49,7 @@ class Dropped(Struct):
     queue: str
     cause: Literal["expired", "suppressed"]
     count: int
+    is_routine: bool = False  # Suppressed list mail.
 
 
 class Holdup(Struct):
@@ -105,8 +106,7 @@ class RollCall(Struct):
     state: Literal["asking", "released", "parking", "parked"]
     heard_until: datetime | None  # Whatever was lost came after this,
     opened_at: datetime  # and before this.
-    changed: list[str]
-    has_loss: bool
+    changed_at: datetime  # When it got its state.
     mended: int  # Attempts that workers wrote again.
     parked: int
 

@@ -15,7 +15,7 @@ class CheckedIn(NamedTuple):
     run: int
     beat: datetime | None  # The worker's last that the database has.
     must_vouch: bool
-    live: list[UUID]  # Workers.
+    seen: list[UUID]  # Workers.
     is_trusted: bool  # No roll call is open.
 
 
@@ -26,12 +26,12 @@ class Progress(NamedTuple):
 
 
 async def check_in(
-    database: Database, worker: UUID, beat: datetime | None, run: int | None, presence: Presence | None
+    database: Database, worker: UUID, beat: datetime | None, presence: Presence | None
 ) -> CheckedIn:
     """With a presence, it also writes a beat."""
     [row] = await database.fetch(
-        "SELECT run, beat, must_vouch, live, is_trusted FROM mailer.check_in($1, $2, $3, $4)",
-        *(worker, beat, run, presence and msgspec.json.encode(presence).decode()),
+        "SELECT run, beat, must_vouch, seen, is_trusted FROM mailer.check_in($1, $2, $3)",
+        *(worker, beat, presence and msgspec.json.encode(presence).decode()),
     )
     return CheckedIn(*row)
 
@@ -52,11 +52,11 @@ async def vouch(
     seen: Collection[UUID],
 ) -> datetime | None:
     """Returns the new beat, or None if that run is over already."""
-    [(new_beat,)] = await database.fetch(
+    new_beat: datetime | None = await database.value(
         "SELECT mailer.vouch($1, $2, $3, $4, $5, $6)",
         *(worker, beat, run, msgspec.json.encode(presence).decode(), remembers_all, list(seen)),
     )
-    return new_beat  # type: ignore[no-any-return]
+    return new_beat
 
 
 async def advance(database: Database, patience: float, most: int) -> Progress:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from mailer.errors import SchemaTooNew, SchemaTooOld
+from mailer.errors import NoSchema, SchemaTooNew, SchemaTooOld
 from mailer.store.database import Connection, Database
 
 # migrations/README.md says when to raise each of these.
-VERSION = 17  # The schema that this mailer installs.
-NEEDED = 17  # The oldest schema that this mailer works with.
-OLDEST_SERVED = 17  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
+VERSION = 18  # The schema that this mailer installs.
+NEEDED = 18  # The oldest schema that this mailer works with.
+OLDEST_SERVED = 18  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
 
 BASELINE = 13  # The first released schema. It has neither `oldest_served` nor the table `migration`.
 
@@ -48,5 +48,6 @@ async def require_usable(database: Database) -> Versions:
     found.require_served()
     if found.version < NEEDED:
         has = f"schema version {found.version}" if found.version else "no mailer schema"
-        raise SchemaTooOld(f"the database has {has}, and version {NEEDED} is needed: run `mailer migrate`")
+        kind = SchemaTooOld if found.version else NoSchema
+        raise kind(f"the database has {has}, and version {NEEDED} is needed: run `mailer migrate`")
     return found

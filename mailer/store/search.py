@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mailer.store.database import Database
 
@@ -29,6 +30,10 @@ _BY_RECIPIENT = """o.id IN (
 _BY_REPLY = """(strpos(lower(s.reply), lower({})) > 0 OR s.mixed AND EXISTS (
     SELECT FROM mailer.visible_recipient
     WHERE outbox_id = o.id AND strpos(lower(reply), lower({})) > 0 OFFSET 0))"""
+# As `mailer status` counts them: also behind the cause of another recipient.
+_DROPPED = ("expired", "suppressed")
+_BY_ANY_CAUSE = """s.status <> 'sent' AND (s.cause = {} OR s.mixed AND EXISTS (
+    SELECT FROM mailer.visible_recipient WHERE outbox_id = o.id AND cause = {} OFFSET 0))"""
 _BY_TIME = "o.created_at DESC, o.id DESC"
 # Only the index on the id serves a confined role. For any other, the planner drops this from the order.
 _CONFINED_BY_ID = "CASE WHEN o.confined THEN o.id END DESC"
@@ -107,7 +112,10 @@ class Query:
 
 async def find(database: Database, wanted: Filter, *, limit: int, before: int | None = None) -> list[Message]:
     """`before` is the last id of the previous page."""
-    query, order = Query(wanted), _order(wanted)
+    any_recipient = wanted.cause in _DROPPED
+    query, order = Query(replace(wanted, cause=None) if any_recipient else wanted), _order(wanted)
+    if any_recipient:
+        query.where(_BY_ANY_CAUSE, wanted.cause)
     if before is not None:
         query.where(_EARLIER if order.endswith(_BY_TIME) else "o.id < {}", before)
     async with database.connection() as connection, asyncio.timeout(_TIMEOUT):

@@ -141,7 +141,7 @@ class Endpoints:
                 "dropped_messages",
                 "Messages of the last day with an expired or a suppressed recipient.",
                 ("queue", "cause"),
-                {(group.queue, group.cause): group.count for group in state.dropped},
+                {(g.queue, "suppressed_list" if g.is_routine else g.cause): g.count for g in state.dropped},
             ),
             Reading("overdue_seconds", "MAILER_OVERDUE_SECONDS.", (), {(): self._reminders.overdue_seconds}),
             Reading(

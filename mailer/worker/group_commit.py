@@ -28,6 +28,8 @@ _BATCH_RECIPIENTS = 2000  # Keeps a commit far below the query timeout.
 _BUSY_RETRY = 0.05
 _BUSY_MARK_PATIENCE = 1.0  # A connection stands still while its mark waits for somebody's lock.
 _REJECTED_RETRY = 5.0
+# If checking in takes longer, the worker's connections may lead to different servers, as after a failover.
+_CHECK_IN_PATIENCE = 3.0
 
 
 class _Write(NamedTuple):
@@ -57,12 +59,15 @@ class GroupCommit:
         lease: float,
         outage: Outage,
         on_change: Callable[[], None],
+        reconnect: Callable[[], None],
     ) -> None:
         self._database = database
         self.journal = journal
         self.lease_seconds = lease
         self.outage = outage
         self._on_change = on_change
+        self._reconnect = reconnect
+        self._refused_since: float | None = None
         self._leases: dict[UUID, _Held] = {}  # By token.
         self._marks: dict[UUID, asyncio.Future[bool]] = {}
         self._writes: deque[_Write] = deque()
@@ -168,7 +173,7 @@ class GroupCommit:
         marks = [write.outcome for write in batch if write.confirmed]
         began = monotonic()
         lease_ends = began + self.lease_seconds
-        busy, lost = await outcomes.exchange(
+        busy, lost, must_check_in = await outcomes.exchange(
             self._database,
             [write.outcome for write in batch if not write.confirmed],
             marks,
@@ -177,6 +182,10 @@ class GroupCommit:
             self.journal.worker,
             self.journal.beat,
         )
+        self._refused_since = (self._refused_since or began) if must_check_in else None
+        if self._refused_since and began - self._refused_since > _CHECK_IN_PATIENCE:
+            self._refused_since = None
+            self._reconnect()
         self._stagger.committed(len(marks), began, monotonic())
         for token in renewals:
             if token not in busy:

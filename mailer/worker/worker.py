@@ -68,7 +68,9 @@ class Worker:
         self._reporter = reporter = Reporter(alerts)
         self._stored = stored = StoredSettings(self._database)
         journal, lease = Journal(), settings.lease_seconds
-        self._commits = GroupCommit(for_commits, journal, lease, Outage("record", alerts), wake.set)
+        self._commits = GroupCommit(
+            for_commits, journal, lease, Outage("record", alerts), wake.set, self._disconnect
+        )
         lanes, memory = LaneWatch(), MemoryBudget()
         self._relays = [
             assemble(
@@ -109,9 +111,7 @@ class Worker:
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(self._loop_error)
         async with contextlib.AsyncExitStack() as stack:
-            for database in self._databases:
-                stack.callback(database.close)
-            stack.callback(self._loader.close)
+            stack.callback(self._disconnect)
             await stack.enter_async_context(self._alert_sender.running(self._task_died))
             stack.push_async_callback(self._tasks.cancel_all)
             try:
@@ -129,6 +129,11 @@ class Worker:
                 self._alerts.crashed(error)
                 return 1
         return int(self._crashed or held or len(self._commits) > 0)
+
+    def _disconnect(self) -> None:
+        for database in self._databases:
+            database.close()
+        self._loader.close()
 
     async def _prepare(self, drain: bool) -> None:
         if drain:  # If it waited, cron would pile up processes.

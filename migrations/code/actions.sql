@@ -49,15 +49,26 @@ END $$;
 -- The recipients that an action would change just now.
 CREATE FUNCTION mailer.fitting_slots(t mailer.transitions, message bigint) RETURNS integer[] LANGUAGE plpgsql AS $$
 BEGIN
+    IF t.to_status = 'queued' AND mailer.why_not_again(message) IS NOT NULL THEN
+        RETURN '{}';
+    END IF;
     RETURN ARRAY(
-        SELECT slot FROM mailer.recipient r WHERE outbox_id = message AND CASE
+        SELECT slot FROM mailer.recipient WHERE outbox_id = message AND CASE
             -- A marked attempt can no longer be stopped.
             WHEN status = 'queued' AND (SELECT mark->'reached' @> to_jsonb(slot) FROM mailer.pending WHERE id = message) THEN false
-            WHEN status = 'cancelled' AND cause = 'suppressed' AND t.action = 'retry' THEN
-                (mailer.suppression_of(address, message, (SELECT queue FROM mailer.outbox WHERE id = message))).address IS NULL
-                -- Otherwise another message has taken its place.
-                AND NOT EXISTS (SELECT FROM mailer.action WHERE outbox_id = message AND action = 'key_reused')
+            -- A suppressed recipient can be revived, unless somebody cancels the message for good.
+            WHEN status = 'cancelled' AND cause = 'suppressed' THEN t.action = 'cancel' OR t.action = 'retry'
+                AND (mailer.suppression_of(address, message, (SELECT queue FROM mailer.outbox WHERE id = message))).address IS NULL
             ELSE status = ANY(t.from_statuses) END);
+END $$;
+
+-- Why a message can never be queued again, or NULL.
+CREATE FUNCTION mailer.why_not_again(message bigint) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE
+        WHEN EXISTS (SELECT FROM mailer.action WHERE outbox_id = message AND action = 'key_reused')
+            THEN 'a later message has its idempotency key'
+        WHEN (SELECT size IS NULL FROM mailer.outbox WHERE id = message) THEN 'its content was erased by retention' END;
 END $$;
 
 -- Applies an action to each message that it fits, and returns those, with how many recipients changed.
@@ -92,8 +103,8 @@ BEGIN
             -- No attempt is behind this status, so no attempt's late refusal may undo it.
             token = CASE WHEN status <> 'queued' THEN token END,
             -- Otherwise the relay's reply stays: it is the reason that the decision was needed.
-            reply = CASE WHEN status = 'queued' THEN mailer.last_word(message, slot, t.to_status || ': ' || why) ELSE reply END,
-            cause = CASE WHEN status = 'queued' THEN t.to_status || ' by a person' WHEN t.to_status <> 'sent' THEN cause END
+            reply = CASE WHEN t.from_statuses = '{queued}' THEN mailer.last_word(message, slot, t.to_status || ': ' || why) ELSE reply END,
+            cause = CASE WHEN t.from_statuses = '{queued}' THEN t.to_status || ' by a person' WHEN t.to_status <> 'sent' THEN cause END
         WHERE outbox_id = message AND slot = ANY(slots);
         GET DIAGNOSTICS recipients = ROW_COUNT;
         CONTINUE WHEN recipients = 0;
@@ -106,10 +117,22 @@ BEGIN
             PERFORM mailer.wake_workers();
         END IF;
         PERFORM mailer.reconcile(locked.m);
+        IF (locked.p).id IS NULL AND (SELECT state FROM mailer.last_roll_call) = 'parking' THEN  -- Or it would be parked again.
+            UPDATE mailer.pending SET run = mailer.this_run() WHERE id = message;
+        END IF;
         INSERT INTO mailer.action (outbox_id, recipients, action, actor, reason)
         VALUES (message, recipients, t.action, mailer.actor(person), why);
         RETURN NEXT;
     END LOOP;
+END $$;
+
+CREATE FUNCTION mailer.fits(action text, id bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN mailer.fitting_slots(
+        (SELECT t FROM mailer.transitions t WHERE t.action = fits.action), (mailer.callers_own(ARRAY[id]))[1]) <> '{}';
 END $$;
 
 -- Why an action does not fit a message, or NULL if it does.
@@ -125,10 +148,9 @@ BEGIN
     SELECT * INTO STRICT t FROM mailer.transitions x WHERE x.action = refusal.action;
     RETURN CASE
         WHEN status IS NULL THEN format('there is no message %s', id)
-        WHEN mailer.fitting_slots(t, id) <> '{}' THEN NULL
-        WHEN EXISTS (SELECT FROM mailer.action a WHERE outbox_id = own AND a.action = 'key_reused')
-            THEN format('message %s is %s, and a later message has its idempotency key', id, status)
-        ELSE format('message %s is %s, and %s applies to recipients that are %s', id, status, action, t.applies_to) END;
+        WHEN NOT mailer.fits(action, id) THEN format('message %s is %s, and %s', id, status, coalesce(
+            CASE WHEN t.to_status = 'queued' AND status <> 'sent' THEN mailer.why_not_again(id) END,
+            format('%s applies to recipients that are %s', action, t.applies_to))) END;
 END $$;
 
 CREATE FUNCTION mailer.act_or_refuse(action text, id bigint, reason text) RETURNS integer LANGUAGE plpgsql AS $$

@@ -65,8 +65,8 @@ CREATE FUNCTION mailer.choose_mail(r mailer.claim_request) RETURNS SETOF mailer.
 DECLARE
     suppressing constant boolean := EXISTS (SELECT FROM mailer.suppressions);
     limited constant boolean := cardinality(mailer.rates_for(r.relay, ARRAY(SELECT queue FROM unnest(r.lines)))) > 0;
-    -- During a roll call, only mail that was enqueued in this run may go.
-    new_from constant timestamptz := (SELECT c.new_from FROM mailer.last_roll_call c WHERE is_open);
+    -- While there is one, older mail is left where it is.
+    roll_call constant mailer.last_roll_call := (SELECT c FROM mailer.last_roll_call c WHERE is_open);
     line mailer.line;
     last_queue text;
     rates mailer.rates[] := '{}';
@@ -74,7 +74,7 @@ DECLARE
     room_in_queue integer;
     bytes_left integer := r.most_bytes;
     aside record;
-    first_due timestamptz := coalesce(new_from, '-infinity');
+    first_due timestamptz := coalesce(roll_call.new_from, '-infinity');
     first_id bigint := 0;
     p record;
     permit record;
@@ -97,14 +97,15 @@ BEGIN
             RETURN QUERY SELECT 'set_aside', NULL::bigint, line.queue, NULL::integer, NULL::float8, unnest(aside.lanes);
             CONTINUE WHEN NOT aside.is_clear;
         END IF;
-        IF r.newest_first AND new_from IS NULL THEN
+        IF r.newest_first AND roll_call.id IS NULL THEN
             SELECT due_at, id INTO first_due, first_id FROM mailer.front_of(line, r, room_in_queue) ORDER BY 1, 2 LIMIT 1;
         END IF;
         FOR p IN
             SELECT id, size, expires_at, batch_size FROM mailer.pending
             WHERE token IS NULL AND queue = line.queue AND lane = line.lane AND priority = line.priority AND due_at <= now()
                 AND (waits = 0 OR NOT r.unrefused_only) AND (size <= r.inline_size OR NOT r.small_only)
-                AND (due_at, id) >= (first_due, first_id) AND (new_from IS NULL OR run = mailer.this_run())
+                AND (due_at, id) >= (first_due, first_id)
+                AND (roll_call.id IS NULL OR NOT mailer.is_older(id, run, roll_call.old_until))
             ORDER BY due_at, id LIMIT room_in_queue FOR UPDATE SKIP LOCKED
         LOOP
             IF p.expires_at <= now() THEN
@@ -133,7 +134,7 @@ BEGIN
             EXIT WHEN bytes_left <= 0;
         END LOOP;
     END LOOP;
-    IF new_from IS NOT NULL AND room > 0 THEN  -- The survey shows older mail as due.
+    IF roll_call.id IS NOT NULL AND room > 0 THEN  -- The survey shows older mail as due.
         RETURN NEXT ('wait', NULL, NULL, NULL, 0.1, NULL)::mailer.claim_step;
     END IF;
 END $$;

@@ -71,7 +71,7 @@ DECLARE
     report mailer.report;
     fresh mailer.report[] := '{}';
     ids bigint[] := '{}';
-    bad_news mailer.report[] := '{}';
+    noted_reports mailer.report[] := '{}';
     about bigint[] := '{}';  -- the message of each
     tried record;
     news record;
@@ -108,18 +108,13 @@ BEGIN
         END LOOP;
         CONTINUE WHEN NOT is_new;
         noted := noted + 1;
-        IF report.kind = 'delivered' THEN
-            PERFORM mailer.lift_after_delivery(report, news.message);
-        ELSE
-            bad_news := bad_news || report;
-            about := about || news.message;
-        END IF;
+        noted_reports := noted_reports || report;
+        about := about || news.message;
     END LOOP;
 
-    INSERT INTO mailer.suppressions
-    SELECT s.* FROM generate_subscripts(bad_news, 1) n, mailer.suppression_for(bad_news[n], about[n]) s
-    WHERE s.address IS NOT NULL ORDER BY s.queue, s.address, s.created_at DESC ON CONFLICT DO NOTHING;
-    GET DIAGNOSTICS suppressed = ROW_COUNT;
+    -- In one order, so that two batches seldom wait for each other.
+    SELECT count(*) FILTER (WHERE mailer.follow_report(noted_reports[n], about[n])) INTO suppressed
+    FROM (SELECT n FROM generate_subscripts(about, 1) n ORDER BY lower((noted_reports[n]).recipient), n) ordered;
 END $$;
 
 -- Up to `most` attempts for each Message-ID (without its angle brackets) whose final dot may have left.

@@ -34,7 +34,8 @@ BEGIN
                 'mailer.actions, mailer.events, mailer.transitions, mailer.searchable, mailer.visible_recipient'),
             ('{queue,operator}', 'SELECT, INSERT, DELETE ON mailer.suppressions'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.cancel, mailer.retry, mailer.resend_anyway, mailer.confirm, '
-                'mailer.discard, mailer.park, mailer.act, mailer.refusal, mailer.record_acceptance, mailer.forget_census'),
+                'mailer.discard, mailer.park, mailer.act, mailer.fits, mailer.refusal, '
+                'mailer.record_acceptance, mailer.forget_census'),
             ('{operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient, mailer.attempt'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying'),
             ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings, '

@@ -1,15 +1,15 @@
 -- Idempotency keys: when a new message may take one over, and what counts as a repeat.
 
--- Whether a message ended cancelled or expired, and nobody can have got it.
+-- Whether a message has ended, was cancelled or expired for somebody, and nobody can have got it.
 CREATE FUNCTION mailer.reached_nobody(message bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     -- A row that this same statement has inserted has no summary, and as yet no recipients either.
-    IF NOT EXISTS (SELECT FROM mailer.summary WHERE id = message AND status IN ('cancelled', 'expired')) THEN
+    IF NOT EXISTS (SELECT FROM mailer.summary WHERE id = message AND status IN ('cancelled', 'expired', 'failed')) THEN
         RETURN false;
     END IF;
-    RETURN NOT EXISTS (SELECT FROM mailer.pending WHERE id = message) AND NOT EXISTS (
-        SELECT FROM mailer.recipient WHERE outbox_id = message
-            AND (status NOT IN ('cancelled', 'expired') OR mailer.may_have_arrived(message, slot)));
+    RETURN NOT EXISTS (SELECT FROM mailer.pending WHERE id = message) AND (
+        SELECT bool_or(status IN ('cancelled', 'expired')) AND NOT bool_or(mailer.may_have_arrived(message, slot))
+        FROM mailer.recipient WHERE outbox_id = message);
 END $$;
 
 -- Takes the new row's key from a message that reached nobody. The unique index then decides among concurrent INSERTs.

@@ -133,7 +133,8 @@ END $$;
 -- A worker's group commit: outcomes, then marks, then lease renewals. It never waits for a lock, and is
 -- safe to repeat. `busy` are the tokens to try again; `lost` are marks and renewals that were refused.
 CREATE FUNCTION mailer.exchange(
-    outcomes jsonb, marks jsonb, renewals uuid[], lease float8, worker uuid, last_beat timestamptz, OUT busy uuid[], OUT lost uuid[]
+    outcomes jsonb, marks jsonb, renewals uuid[], lease float8, worker uuid, last_beat timestamptz,
+    OUT busy uuid[], OUT lost uuid[], OUT must_check_in boolean
 )
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
@@ -147,7 +148,8 @@ DECLARE
 BEGIN
     busy := '{}';
     lost := '{}';
-    IF NOT mailer.may_work(worker, last_beat) THEN  -- It has to check in first.
+    must_check_in := NOT mailer.may_work(worker, last_beat);
+    IF must_check_in THEN
         busy := renewals || ARRAY(SELECT (value->>'token')::uuid FROM jsonb_array_elements(outcomes || marks));
         RETURN;
     END IF;

@@ -1,21 +1,21 @@
 -- Looking at all the mail at once, at a cost that does not grow with it.
 
 -- Messages that changed in the last day, and have a recipient who expired or was suppressed. Only a message whose
--- recipients' replies differ needs them read.
-CREATE FUNCTION mailer.count_dropped() RETURNS TABLE (queue text, cause text, count bigint) LANGUAGE sql STABLE
+-- recipients' replies differ needs them read. For list mail, a suppression is routine.
+CREATE FUNCTION mailer.count_dropped() RETURNS TABLE (queue text, cause text, is_routine boolean, count bigint) LANGUAGE sql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
     WITH recent AS (
-        SELECT id, queue, status, cause, mixed FROM mailer.summary
+        SELECT id, queue, status, cause, mixed, was_list_mail FROM mailer.summary
         WHERE status <> 'sent' AND (cause IN ('expired', 'suppressed') OR mixed) AND changed_at > now() - interval '24 hours'
         ORDER BY changed_at  -- Only `summary_dropped` gives this order, so it is used whatever the statistics say.
     )
-    SELECT queue, cause, count(*) FROM (
-        SELECT queue, status, cause FROM recent WHERE NOT mixed
+    SELECT queue, cause, cause = 'suppressed' AND was_list_mail, count(*) FROM (
+        SELECT queue, status, cause, was_list_mail FROM recent WHERE NOT mixed
         UNION ALL
-        SELECT queue, r.status, r.cause
+        SELECT queue, r.status, r.cause, was_list_mail
         FROM recent, LATERAL (SELECT DISTINCT status, cause FROM mailer.recipient WHERE outbox_id = recent.id) r WHERE mixed
     ) found
-    WHERE status = 'expired' OR status = 'cancelled' AND cause = 'suppressed' GROUP BY 1, 2
+    WHERE status = 'expired' OR status = 'cancelled' AND cause = 'suppressed' GROUP BY 1, 2, 3
 $$;
 
 -- Counts mail that waits, awaits a decision or was lately dropped. Small counts are always fresh. Large ones are kept
@@ -116,8 +116,8 @@ BEGIN
         'settings', mailer.stored_settings(),
         'changed_unnoticed', CASE WHEN NOT mailer.is_same_run() THEN (mailer.compare_identity()).changed ELSE '{}' END,
         'roll_call', (
-            SELECT to_jsonb(c) - 'awaited' FROM mailer.roll_call c
-            WHERE has_loss OR parked > 0 OR changed <> '{}' AND state IN ('asking', 'parking') ORDER BY id DESC LIMIT 1),
+            SELECT to_jsonb(c) - '{known, awaited}'::text[] FROM mailer.roll_call c
+            WHERE mailer.is_news(c) ORDER BY id DESC LIMIT 1),
         'workers', (SELECT coalesce(jsonb_agg(to_jsonb(w) - 'report' || w.report ORDER BY started_at), '[]') FROM mailer.live_workers w),
         'pauses', (SELECT coalesce(jsonb_agg(p ORDER BY at), '[]') FROM mailer.pause p));
 END $$;

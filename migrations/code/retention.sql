@@ -1,4 +1,4 @@
--- Erasing old mail, and suppressions for all queues that have ended.
+-- Erasing old mail, and suppressions that have ended.
 
 -- Deletes mail whose history is past its retention, and erases the content of mail whose content is.
 -- It does a batch of up to `most` at each step, and tells whether there may be `more`.
@@ -11,8 +11,9 @@ DECLARE
     message bigint;
 BEGIN
     SELECT 0, 0 INTO erased, deleted;
-    DELETE FROM mailer.suppressions WHERE queue = '' AND address = ANY(ARRAY(
-        SELECT address FROM mailer.suppressions WHERE queue = '' AND expires_at <= now() LIMIT most FOR UPDATE SKIP LOCKED));
+    DELETE FROM mailer.suppressions WHERE queue = '' AND no_such_address AND address = ANY(ARRAY(
+        SELECT address FROM mailer.suppressions WHERE queue = '' AND no_such_address AND created_at <= mailer.dead_addresses_since()
+        ORDER BY created_at LIMIT most FOR UPDATE SKIP LOCKED));
     FOR step IN
         SELECT v.pruned, whole, now() - keep * interval '1 second' AS before
         FROM mailer.retention, LATERAL (VALUES

@@ -7,9 +7,13 @@
 --   parked    that is done
 
 CREATE VIEW mailer.last_roll_call AS
-SELECT id, state, opened_at, asked_at, heard_until, new_from, changed, awaited, has_witness, has_loss, mended, parked,
-    state IN ('asking', 'parking') AS is_open
+SELECT id, state, heard_until, old_until, new_from, opened_at, state IN ('asking', 'parking') AS is_open
 FROM mailer.roll_call ORDER BY id DESC LIMIT 1;
+
+-- Whether people need to hear of it. Workers cannot see a short loss that holds none of their own commits, so a new
+-- timeline is always news. A copy of a database with no unfinished mail is not.
+CREATE FUNCTION mailer.is_news(c mailer.roll_call) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN c.has_loss OR c.parked > 0 OR c.changed = '{timeline}' OR c.state = 'parking';
 
 -- Whether what the tables say of older mail can be acted on.
 CREATE FUNCTION mailer.is_trusted() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
@@ -17,11 +21,14 @@ BEGIN
     RETURN mailer.is_same_run() AND (SELECT is_open FROM mailer.last_roll_call) IS NOT TRUE;
 END $$;
 
+CREATE FUNCTION mailer.is_older(id bigint, run bigint, old_until bigint) RETURNS boolean LANGUAGE sql STABLE
+RETURN run IS DISTINCT FROM mailer.this_run() OR id <= old_until;
+
 -- The caller has locked `identity`.
-CREATE FUNCTION mailer.open_roll_call() RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION mailer.open_roll_call(old_until bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     last_beat constant timestamptz := (SELECT max(seen_at) FROM mailer.worker);
-    last_old constant bigint := (SELECT max(id) FROM mailer.pending WHERE run IS DISTINCT FROM mailer.this_run());
+    newest_older constant bigint := (SELECT max(id) FROM mailer.pending WHERE mailer.is_older(id, run, old_until));
     c mailer.roll_call;
 BEGIN
     -- A restore makes each table's key after its rows. Rows that came after the verdict would be taken for safe.
@@ -34,15 +41,15 @@ BEGIN
 
     -- One that is still open passes on what it has found. Only those with something to tell are kept.
     DELETE FROM mailer.roll_call WHERE id = (SELECT id FROM mailer.last_roll_call WHERE is_open) RETURNING * INTO c;
-    DELETE FROM mailer.roll_call WHERE NOT has_loss AND parked = 0 OR opened_at < now() - interval '30 days';
+    DELETE FROM mailer.roll_call r WHERE NOT mailer.is_news(r) OR changed_at < now() - interval '30 days';
     c.changed := ARRAY(SELECT DISTINCT unnest(c.changed || (mailer.compare_identity()).changed) ORDER BY 1);
-    INSERT INTO mailer.roll_call (state, heard_until, new_from, changed, awaited, has_loss, mended, parked)
+    INSERT INTO mailer.roll_call (state, heard_until, old_until, new_from, changed, known, awaited, has_loss, mended, parked)
     VALUES (
         CASE WHEN c.state = 'parking' OR NOT c.changed <@ '{timeline}' THEN 'parking' ELSE 'asking' END,
-        coalesce(c.heard_until, last_beat),
+        CASE WHEN c.id IS NULL THEN last_beat ELSE c.heard_until END, open_roll_call.old_until,
         -- A transaction that has yet to commit may have begun a moment ago.
-        least(now() - interval '5 seconds', (SELECT min(due_at) FROM mailer.pending WHERE id > coalesce(last_old, 0))),
-        c.changed,
+        least(now() - interval '5 seconds', (SELECT min(due_at) FROM mailer.pending WHERE id > coalesce(newest_older, 0))),
+        c.changed, coalesce(c.known, ARRAY(SELECT id FROM mailer.worker)),
         c.awaited || ARRAY(SELECT id FROM mailer.worker w WHERE mailer.is_live(w, last_beat)),
         c.has_loss IS TRUE, coalesce(c.mended, 0), coalesce(c.parked, 0));
 
@@ -57,6 +64,8 @@ SET jit = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_pl
 AS $$
 DECLARE
     c mailer.roll_call;
+    waited float8;
+    all_back boolean;
     only_restarted boolean;
 BEGIN
     SELECT * INTO c FROM mailer.roll_call ORDER BY id DESC LIMIT 1 FOR UPDATE;
@@ -64,29 +73,31 @@ BEGIN
         RETURN NULL;
     END IF;
     IF c.state = 'asking' THEN
+        waited := date_part('epoch', now() - c.changed_at);
+        all_back := c.awaited <@ ARRAY(SELECT id FROM mailer.worker WHERE has_left OR run = mailer.this_run());
+        -- A restart may be a snapshot, so workers get time to say so. But one that has died proves nothing.
         only_restarted := c.changed = '{}' AND NOT c.has_loss;
-        IF c.has_witness AND c.awaited <@ ARRAY(SELECT id FROM mailer.worker WHERE has_left OR run = mailer.this_run()) THEN
-            c.state := 'released';
-        -- A restart may be a snapshot. The workers that could tell are back within seconds, and the dead prove nothing.
-        ELSIF only_restarted AND now() > c.asked_at + interval '3 seconds' THEN
-            c.state := 'released';
-        ELSIF NOT only_restarted AND now() > c.asked_at + patience * interval '1 second' THEN
-            c.state := 'parking';
-        END IF;
+        c.state := CASE
+            WHEN all_back AND (c.has_witness OR only_restarted AND waited > 3) THEN 'released'
+            WHEN waited <= patience THEN 'asking'
+            WHEN only_restarted THEN 'released'
+            ELSE 'parking' END;
     END IF;
     IF c.state = 'parking' THEN
-        c.parked := c.parked + mailer.park_older_mail(most);
-        IF NOT EXISTS (SELECT FROM mailer.pending WHERE run IS DISTINCT FROM mailer.this_run()) THEN
+        c.parked := c.parked + mailer.park_older_mail(c.old_until, most);
+        IF NOT EXISTS (SELECT FROM mailer.pending WHERE mailer.is_older(id, run, c.old_until)) THEN
             c.state := 'parked';
             PERFORM mailer.forget_census();
         END IF;
     END IF;
-    UPDATE mailer.roll_call SET state = c.state, parked = c.parked WHERE id = c.id AND (state, parked) <> (c.state, c.parked);
+    UPDATE mailer.roll_call SET state = c.state, parked = c.parked, changed_at = CASE WHEN state = c.state THEN changed_at ELSE now() END
+    WHERE id = c.id AND (state, parked) <> (c.state, c.parked);
     RETURN c;
 END $$;
 
 -- Returns how many messages it parked.
-CREATE FUNCTION mailer.park_older_mail(most integer) RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE FUNCTION mailer.park_older_mail(old_until bigint, most integer) RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     why constant text := 'the database was restored, copied or failed over, and may have forgotten that this was sent or cancelled';
     p mailer.pending;
@@ -94,7 +105,7 @@ DECLARE
     count integer;
 BEGIN
     FOR p IN
-        SELECT * FROM mailer.pending WHERE run IS DISTINCT FROM mailer.this_run() ORDER BY id LIMIT most FOR UPDATE SKIP LOCKED
+        SELECT * FROM mailer.pending WHERE mailer.is_older(id, run, old_until) ORDER BY id LIMIT most FOR UPDATE SKIP LOCKED
     LOOP
         PERFORM mailer.stop_unmarked(p, why);
         IF p.mark IS NOT NULL THEN

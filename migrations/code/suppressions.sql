@@ -9,6 +9,7 @@ BEGIN
     NEW.reason := mailer.trimmed(NEW.reason);
     NEW.created_at := coalesce(NEW.created_at, now());
     NEW.only_lists := coalesce(NEW.only_lists, false);
+    NEW.no_such_address := coalesce(NEW.no_such_address, false);
     problem := CASE
         WHEN NEW.address IS NULL THEN 'address must be one address, as a@b or Name <a@b>'
         WHEN length(NEW.queue) > 100 THEN 'queue is over the limit of 100 characters'
@@ -17,10 +18,6 @@ BEGIN
     IF problem IS NOT NULL THEN
         RAISE EXCEPTION 'mailer.suppressions: %', problem USING ERRCODE = 'invalid_parameter_value';
     END IF;
-    -- A row takes the place of a weaker one. ON CONFLICT DO NOTHING would otherwise drop an unsubscribe in favour of a
-    -- row that ends next week.
-    DELETE FROM mailer.suppressions WHERE TG_OP = 'INSERT' AND queue = NEW.queue AND address = NEW.address
-        AND (coalesce(expires_at, 'infinity'), NOT only_lists) < (coalesce(NEW.expires_at, 'infinity'), NOT NEW.only_lists);
     RETURN NEW;
 END $$;
 
@@ -38,6 +35,9 @@ BEGIN
         FROM mailer.outbox WHERE id = message) IS TRUE;
 END $$;
 
+-- A row with `no_such_address` ends after a time. Mailboxes come back, and a host can be wrong for a while.
+CREATE FUNCTION mailer.dead_addresses_since() RETURNS timestamptz LANGUAGE sql STABLE RETURN now() - interval '30 days';
+
 -- A row that keeps this message from this address, or NULL.
 CREATE FUNCTION mailer.suppression_of(typed text, message bigint, in_queue text) RETURNS mailer.suppressions
 LANGUAGE plpgsql STABLE AS $$
@@ -46,7 +46,8 @@ DECLARE
 BEGIN
     RETURN (
         SELECT s FROM mailer.suppressions s
-        WHERE queue = ANY(ARRAY['', in_queue]) AND address = normal AND (expires_at IS NULL OR expires_at > now())
+        WHERE queue = ANY(ARRAY['', in_queue]) AND address = normal
+            AND (NOT no_such_address OR created_at > mailer.dead_addresses_since())
             AND (NOT only_lists OR mailer.is_list_mail(message))
         LIMIT 1);
 END $$;
@@ -55,7 +56,7 @@ END $$;
 CREATE FUNCTION mailer.why_suppressed(s mailer.suppressions) RETURNS text LANGUAGE sql STABLE
 RETURN CASE
     WHEN s.queue <> '' THEN 'suppressed in this queue' || coalesce(': ' || s.reason, '')
-    WHEN s.reason LIKE 'no such address%' THEN 'suppressed in all queues: no such address'
+    WHEN s.no_such_address THEN 'suppressed in all queues: no such address'
     ELSE 'suppressed in all queues'
 END || format('. To lift that: DELETE FROM mailer.suppressions WHERE address = %L AND queue = %L', s.address, s.queue);
 
@@ -81,43 +82,44 @@ BEGIN
     ELSIF NOT mailer.refresh(message, in_queue) THEN
         DELETE FROM mailer.pending WHERE id = message;
     END IF;
+    UPDATE mailer.summary SET was_list_mail = true WHERE id = message AND mailer.is_list_mail(message);
     RETURN true;
 END $$;
 
--- The row that a complaint, or a bounce for a dead address, calls for. Otherwise NULL.
-CREATE FUNCTION mailer.suppression_for(report mailer.report, message bigint) RETURNS mailer.suppressions
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    s mailer.suppressions;
-    whence constant text := format('according to %s (message %s)', report.source, message);
+-- Whether mail has been delivered to an address since it last bounced as dead. Reports come in any order, so this goes
+-- by their own times. A delivery of the very message that bounced was only to the next server.
+CREATE FUNCTION mailer.has_come_back(typed text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    s.address := mailer.normal_address(report.recipient);
-    s.created_at := least(report.at, now());
-    IF report.kind = 'complained' THEN
-        s.queue := (SELECT queue FROM mailer.outbox WHERE id = message);
-        s.only_lists := mailer.is_list_mail(message);
-        s.reason := 'complaint, ' || whence;
-    -- Reports come in any order, so a later delivery may be on record already.
-    ELSIF report.no_such_address AND NOT EXISTS (
-        SELECT FROM (
+    RETURN (
+        SELECT max(delivered_at) FILTER (WHERE bounced_at IS NULL) > coalesce(max(bounced_at), '-infinity') FROM (
             SELECT outbox_id, slot FROM mailer.recipient
-            WHERE lower(address) = lower(mailer.bare_address(report.recipient)) ORDER BY outbox_id DESC LIMIT 100) r
-        JOIN mailer.event e USING (outbox_id, slot)
-        WHERE e.kind = 'delivered' AND e.token <> report.token AND e.at > s.created_at
-    ) THEN
-        s.queue := '';
-        s.expires_at := now() + interval '30 days';  -- Mailboxes come back, and a host can be wrong for a while.
-        s.reason := 'no such address, ' || whence;
-    ELSE
-        RETURN NULL;
-    END IF;
-    RETURN s;
+            WHERE lower(address) = lower(mailer.bare_address(typed)) ORDER BY outbox_id DESC LIMIT 100) r,
+        LATERAL (
+            SELECT max(at) FILTER (WHERE kind = 'delivered') AS delivered_at,
+                max(coalesce(at, recorded_at)) FILTER (WHERE no_such_address) AS bounced_at
+            FROM mailer.event WHERE outbox_id = r.outbox_id AND slot = r.slot) e
+    ) IS TRUE;
 END $$;
 
--- A delivery shows that an address lives, unless its bounce came later or was about the same message.
-CREATE FUNCTION mailer.lift_after_delivery(report mailer.report, message bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- Adds or lifts what a new report about a message calls for. Returns whether it added a row.
+CREATE FUNCTION mailer.follow_report(report mailer.report, message bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    normal constant text := mailer.normal_address(report.recipient);
+    whence constant text := format('according to %s (message %s)', report.source, message);
 BEGIN
-    DELETE FROM mailer.suppressions
-    WHERE queue = '' AND address = mailer.normal_address(report.recipient) AND created_at < report.at AND expires_at IS NOT NULL
-        AND reason LIKE 'no such address, according to %' AND reason NOT LIKE format('%%(message %s)', message);
+    IF report.kind = 'complained' THEN
+        INSERT INTO mailer.suppressions (address, queue, only_lists, reason)
+        SELECT normal, queue, mailer.is_list_mail(message), 'complaint, ' || whence FROM mailer.outbox WHERE id = message
+        ON CONFLICT DO NOTHING;
+        RETURN FOUND;
+    ELSIF report.no_such_address THEN
+        INSERT INTO mailer.suppressions (address, no_such_address, reason)
+        SELECT normal, true, 'no such address, ' || whence WHERE NOT mailer.has_come_back(report.recipient)
+        ON CONFLICT DO NOTHING;
+        RETURN FOUND;
+    ELSIF EXISTS (SELECT FROM mailer.suppressions WHERE queue = '' AND address = normal AND no_such_address) THEN
+        DELETE FROM mailer.suppressions
+        WHERE queue = '' AND address = normal AND no_such_address AND report.kind = 'delivered' AND mailer.has_come_back(report.recipient);
+    END IF;
+    RETURN false;
 END $$;

@@ -43,46 +43,50 @@ CREATE FUNCTION mailer.await_worker(who uuid, is_loss boolean) RETURNS void LANG
 BEGIN
     UPDATE mailer.roll_call SET
         state = CASE WHEN state = 'released' AND is_loss THEN 'asking' ELSE state END,
-        asked_at = CASE WHEN state = 'released' AND is_loss THEN now() ELSE asked_at END,
+        changed_at = CASE WHEN state = 'released' AND is_loss THEN now() ELSE changed_at END,
         awaited = array_remove(awaited, who) || who, has_loss = has_loss OR is_loss
     WHERE id = (SELECT id FROM mailer.last_roll_call);
 END $$;
 
--- A worker gives the last beat and run that it knows of, or NULL at its start. With a `report`, it beats.
+-- A worker gives the last beat that it knows of, or NULL at its start. With a `report`, it beats.
 -- If it `must_vouch`, nothing was written, and `beat` is the last of its beats that the database has.
+-- `seen` are the workers that are live, or have been since that beat.
 CREATE FUNCTION mailer.check_in(
-    who uuid, last_beat timestamptz, last_run bigint, report jsonb,
-    OUT run bigint, OUT beat timestamptz, OUT must_vouch boolean, OUT live uuid[], OUT is_trusted boolean
+    who uuid, last_beat timestamptz, report jsonb,
+    OUT run bigint, OUT beat timestamptz, OUT must_vouch boolean, OUT seen uuid[], OUT is_trusted boolean
 )
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
 AS $$
 DECLARE
     own mailer.worker;
+    c mailer.last_roll_call;
     is_loss boolean;
 BEGIN
     run := mailer.this_run();
     IF NOT mailer.is_same_run() THEN
         LOCK TABLE mailer.identity IN EXCLUSIVE MODE;
         IF NOT mailer.is_same_run() THEN
-            PERFORM mailer.open_roll_call();
+            PERFORM mailer.open_roll_call(0);
         END IF;
     END IF;
 
+    SELECT * INTO c FROM mailer.last_roll_call;
     SELECT * INTO own FROM mailer.worker WHERE id = who;
-    IF NOT FOUND AND mailer.is_trusted() AND EXISTS (SELECT FROM mailer.worker WHERE seen_at > last_beat + interval '1 hour') THEN
+    IF NOT FOUND AND last_beat + interval '1 hour'
+        < (CASE WHEN c.is_open THEN c.heard_until ELSE (SELECT max(seen_at) FROM mailer.worker) END) THEN
         last_beat := NULL;  -- It was away for so long that its row was deleted.
     END IF;
     beat := own.seen_at;
     is_loss := (last_beat > coalesce(beat, '-infinity')) IS TRUE;
     must_vouch := is_loss OR last_beat IS NOT NULL AND own.run <> run;
 
-    IF is_loss AND last_run = run AND coalesce(own.run, run) = run THEN
-        -- The server went back in time without a restart, as a virtual machine can. No mail is known to be new.
+    -- A loss that no new run explains: a virtual machine was rolled back, or workers have come back to a former primary
+    -- that never stopped. No mail is known to be new.
+    IF is_loss AND coalesce(own.run = run, last_beat > c.opened_at, true) THEN
         LOCK TABLE mailer.identity IN EXCLUSIVE MODE;
         IF mailer.is_trusted() THEN
             UPDATE mailer.worker SET run = 0;
-            UPDATE mailer.pending SET run = NULL;
-            PERFORM mailer.open_roll_call();
+            PERFORM mailer.open_roll_call((SELECT coalesce(max(id), 0) FROM mailer.outbox));
         END IF;
     END IF;
     IF must_vouch THEN
@@ -90,7 +94,7 @@ BEGIN
     ELSIF report IS NOT NULL THEN
         beat := mailer.beat(who, last_beat, report);
     END IF;
-    live := ARRAY(SELECT id FROM mailer.live_workers);
+    seen := ARRAY(SELECT id FROM mailer.worker w WHERE mailer.is_live(w, now()) OR seen_at >= last_beat);
     is_trusted := mailer.is_trusted();
 END $$;
 
@@ -180,8 +184,7 @@ BEGIN
     UPDATE mailer.roll_call SET
         state = CASE WHEN state = 'asking' AND NOT remembers_all THEN 'parking' ELSE state END,
         awaited = ARRAY(SELECT DISTINCT unnest(awaited || seen)),
-        -- One that the database does not know started during the loss, and cannot speak for the time before.
-        has_witness = has_witness OR EXISTS (SELECT FROM mailer.worker WHERE id = who)
+        has_witness = has_witness OR who = ANY(known)  -- Any other cannot speak for the time before its start.
     WHERE id = (SELECT id FROM mailer.last_roll_call);
     RETURN mailer.beat(who, last_beat, report);
 END $$;

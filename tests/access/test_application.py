@@ -103,6 +103,7 @@ async def test_nothing_in_the_schema_shows_or_changes_anothers_mail(db, shop, th
 
         assert {row[0] for row in await session.fetch(CALLABLE)} == HARMLESS | ACTIONS | {
             "act",
+            "fits",
             "refusal",
             "record_acceptance",
         }

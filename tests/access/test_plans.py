@@ -77,8 +77,8 @@ INSERT INTO mailer.action (outbox_id, at, recipients, action, actor, reason)
 SELECT id, at, n, word, word, word FROM m;
 INSERT INTO mailer.event (outbox_id, slot, token, kind, no_such_address, at, source, detail)
 SELECT id, n, token, CASE n WHEN 1 THEN 'bounced' ELSE 'delivered' END, flag, at, word, maybe FROM m;
-INSERT INTO mailer.suppressions (address, queue, reason, created_at, only_lists, expires_at)
-SELECT word || id, queue, maybe, at, flag, maybe_at FROM m ORDER BY id;
+INSERT INTO mailer.suppressions (address, queue, reason, created_at, only_lists, no_such_address)
+SELECT word || id, queue, maybe, at, flag, flag FROM m ORDER BY id;
 """
 
 

@@ -57,15 +57,16 @@ async def test_status_counts_expired_and_suppressed_mail_for_a_day(db, relay, wo
         await db.enqueue(to_addrs=[*others, "no@example.com"])
     await db.fetch("SELECT mailer.cancel($1, 'not wanted')", await db.enqueue())
     await workers.drain(relay)
-    text = (await mailer("status")).stdout
-    assert text.startswith("Nothing needs attention.")
-    assert re.search(r"3 +suppressed +default\n +mailer list --cause suppressed", text)
+    assert re.search(
+        r"3 +suppressed +default\n +mailer list --cause suppressed", (await mailer("status")).stdout
+    )
 
     expired = await db.enqueue(expires_at=await db.fetchval("SELECT now()"))
     await workers.drain(relay)
     state = (await mailer("status", "--json")).json
-    [concern] = state["attention"]
+    concern, suppressed = state["attention"]
     assert (state["expired"], state["suppressed"]) == (1, 3)
+    assert len((await run(mailer, suppressed["command"]))["messages"]) == 3
     assert [message["id"] for message in (await run(mailer, concern["command"]))["messages"]] == [expired]
 
     await db.execute("UPDATE mailer.summary SET changed_at = now() - interval '25 hours'")

@@ -101,7 +101,8 @@ async def test_batches_wait_out_open_transactions_without_deadlock(db, relay, wo
     waiting = "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'transactionid')"
 
     async with db.connect() as session, session.transaction():
-        await session.execute("INSERT INTO mailer.suppressions (address) VALUES ($1)", everyone[5])
+        dead = "INSERT INTO mailer.suppressions (address, no_such_address) VALUES ($1, true)"
+        await session.execute(dead, everyone[5])
         batches = asyncio.gather(record(db, *events), record(db, *reversed(events)))
         await eventually(lambda: db.fetchval(waiting))
         for id in (ids[-1], ids[0]):

@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -115,7 +116,9 @@ LIST_MAIL = {
 
 @pytest.mark.parametrize("pruned", [False, True])
 @pytest.mark.parametrize("form", LIST_MAIL)
-async def test_a_complaint_about_list_mail_stops_only_list_mail(db, relay, workers, sentry, form, pruned):
+async def test_a_complaint_about_list_mail_stops_only_list_mail(
+    db, relay, workers, sentry, mailer, form, pruned
+):
     await db.enqueue(**LIST_MAIL[form])
     await workers.drain(relay)
     if pruned:
@@ -127,7 +130,8 @@ async def test_a_complaint_about_list_mail_stops_only_list_mail(db, relay, worke
     await workers.drain(relay, sentry_dsn=sentry.dsn)
 
     assert [await db.status(id) for id in news + resets] == ["cancelled", "cancelled", "sent", "sent"]
-    assert sentry.events == []
+    status = (await mailer("status", "--json")).json
+    assert (sentry.events, status["attention"], status["suppressed"]) == ([], [], 2)
 
 
 async def test_other_mail_that_is_stopped_raises_an_alert_and_retry_revives_it(
@@ -135,7 +139,7 @@ async def test_other_mail_that_is_stopped_raises_an_alert_and_retry_revives_it(
     relay,
     workers,
     sentry,
-    mailer,  # noqa: F811
+    mailer,
 ):
     await db.execute("INSERT INTO mailer.suppressions (address) VALUES ($1), ($2)", ANN, BOB)
     one, *_, still = await db.enqueue_each([ANN, ANN, ANN, BOB])
@@ -171,12 +175,12 @@ async def test_a_dead_address_is_tried_again_after_thirty_days(db, relay, worker
     await db.enqueue()
     await workers.drain(relay)
     await record(db, event(relay.kept[0].token, "bounced", ANN, no_such_address=True))
-    days = "SELECT round(extract(epoch FROM expires_at - now()) / 86400) FROM mailer.suppressions"
-    assert await db.fetchval(days) == 30
-
-    await db.execute("UPDATE mailer.suppressions SET expires_at = now()")
-    await db.enqueue()
-    await workers.drain(relay)
+    for days in (29, 2):
+        await db.execute(
+            "UPDATE mailer.suppressions SET created_at = created_at - $1::interval", timedelta(days)
+        )
+        await db.enqueue()
+        await workers.drain(relay)
 
     assert (relay.copies, await suppressions(db)) == ({ANN: 2}, [])
 
@@ -196,16 +200,44 @@ async def test_a_later_delivery_of_other_mail_lifts_it(db, relay, workers, deliv
     assert await suppressions(db) == ([] if lifted else [(ANN, "")])
 
 
-async def test_a_row_of_ones_own_replaces_a_weaker_one_and_outlasts_a_delivery(db, relay, workers):
-    await db.enqueue_each([ANN] * 3, **LIST_MAIL["headers"])
+@pytest.mark.parametrize("own_first", [True, False])
+async def test_ones_own_rows_and_automatic_ones_never_keep_each_other_out(db, relay, workers, own_first):
+    await db.enqueue_each([ANN] * 2, **LIST_MAIL["headers"])
     await workers.drain(relay)
-    first, second, third = (mail.token for mail in relay.kept)
-    await record(db, event(first, "bounced", ANN, no_such_address=True), event(first, "complained", ANN))
+    first, second = (mail.token for mail in relay.kept)
+    own = """INSERT INTO mailer.suppressions (address, queue, only_lists, reason)
+             VALUES ($1, '', true, 'own'), ($1, '', false, 'own'), ($1, 'default', false, 'own')
+             ON CONFLICT DO NOTHING"""
+    steps = [
+        lambda: db.execute(own, ANN),
+        lambda: record(
+            db, event(first, "bounced", ANN, no_such_address=True), event(first, "complained", ANN)
+        ),
+    ]
+    for step in steps if own_first else steps[::-1]:
+        await step()
+    assert len(await suppressions(db)) == 5
 
-    for queue in ("", "default"):
-        await db.execute(SUPPRESS, ANN, queue, "asked us to stop")
-    await record(db, event(second, "bounced", ANN, no_such_address=True), event(second, "complained", ANN))
-    await record(db, event(third, "delivered", ANN, at=datetime.now(UTC) + timedelta(minutes=1)))
+    await record(db, event(second, "delivered", ANN, at=datetime.now(UTC) + timedelta(minutes=1)))
 
-    rows = await db.fetch("SELECT reason, only_lists, expires_at FROM mailer.suppressions")
-    assert [tuple(row) for row in rows] == [("asked us to stop", False, None)] * 2
+    reasons = await db.fetch("SELECT split_part(reason, ',', 1) FROM mailer.suppressions ORDER BY 1")
+    assert [row[0] for row in reasons] == ["complaint", "own", "own", "own"]
+
+
+@pytest.mark.parametrize("why", ["cancelled", "cancelled in bulk", "erased"])
+async def test_retry_does_not_revive_what_was_cancelled_or_erased(db, relay, workers, mailer, why):
+    await db.execute(SUPPRESS, ANN, None, None)
+    id = await db.enqueue()
+    await workers.drain(relay)
+    if why == "erased":
+        await db.prune(content=0, history=1000, most=10)
+    else:
+        which = ("--cause", "suppressed", "--yes") if "bulk" in why else (id,)
+        assert (await mailer("cancel", *which, "--reason", "wrong price")).exit_code == 0
+    await db.execute("DELETE FROM mailer.suppressions")
+
+    refused = await mailer("retry", id, "--reason", "lifted")
+
+    assert (refused.exit_code, "erased" in refused.stderr) == (1, why == "erased")
+    assert (await mailer("retry", "--cause", "suppressed", "--reason", "lifted", "--yes")).exit_code == 1
+    assert await db.status(id) == "cancelled"

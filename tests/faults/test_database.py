@@ -66,7 +66,7 @@ async def test_the_mark_survives_a_crash_whatever_the_servers_default(
     worker.kill()
     await restart(forgetful_postgres, "immediate")
     stall.release()
-    workers.start(relay, database_url=own_db.url)
+    workers.start(relay, database_url=own_db.url, lease_seconds=LEASE)
 
     await own_db.wait_for(id, "parked")
     assert relay.copies == {"ann@example.com": 1}

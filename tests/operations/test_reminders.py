@@ -74,7 +74,7 @@ async def test_three_workers_give_each_alert_once(db, relay, workers, sentry, mo
     three = [workers.start(relay, sentry_dsn=sentry.dsn, config=monitored) for _ in range(3)]
     await eventually(lambda: all("relay_held" in worker.stderr for worker in three))
     await eventually(lambda: about(sentry, "overdue") and about(sentry, "undecided"))
-    await db.execute("DELETE FROM mailer.schema_version")  # As if an older backup were restored.
+    await db.execute("UPDATE mailer.schema_version SET version = 13")  # As if an older backup were restored.
 
     assert [await worker.wait() for worker in three] == [1, 1, 1]
     assert sorted(event["tags"]["alert"] for event in sentry.events) == [

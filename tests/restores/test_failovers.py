@@ -170,7 +170,7 @@ async def test_doubt_that_was_lost_is_parked_again(db, standby, start, fail_over
     assert relay.copies == once_each(["ann@example.com", "bob@example.com"])
 
 
-async def test_a_switchover_parks_nothing_and_raises_no_alert(db, standby, start, fail_over, relay, sentry):
+async def test_a_switchover_parks_nothing(db, standby, start, fail_over, relay, sentry):
     both = [await start(), await start()]
     assert await (await start()).stop() == 0  # One that has said goodbye is not missed.
     busy = relay.on("kept", STALL, when=lambda _: len(relay.kept) >= 100, times=1)
@@ -182,12 +182,16 @@ async def test_a_switchover_parks_nothing_and_raises_no_alert(db, standby, start
 
     await eventually(standby.db.counts, {"sent": 600}, timeout=60)
     assert relay.copies == once_each(addresses(600))
+    # To workers, it looks like a failover that lost only the application's commits.
+    await eventually(lambda: sentry.events)
     assert [await worker.stop() for worker in both] == [0, 0]
-    assert sentry.events == []
+    assert [(e["extra"]["parked"], e["extra"]["written_again"]) for e in sentry.events] == [(0, 0)]
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
-async def test_a_restart_that_no_worker_lives_through_parks_only_open_dots(primary, db, start, relay, mode):
+async def test_a_restart_that_no_worker_lives_through_parks_only_open_dots(
+    primary, db, start, relay, sentry, mode
+):
     worker = await start(lease_seconds=1)
     busy = relay.on("kept", STALL, when=lambda _: len(relay.kept) >= 100, times=1)
     await db.enqueue_each(addresses(300))
@@ -203,6 +207,7 @@ async def test_a_restart_that_no_worker_lives_through_parks_only_open_dots(prima
     assert set(relay.copies.values()) == {1}
     assert dict(await db.fetch(CAUSES)).keys() == {"no final reply"}
     assert (await db.counts())["sent"] >= 300 - CONNECTIONS
+    assert "restored" not in alerts(sentry)
 
 
 async def test_new_mail_goes_while_a_backlog_waits_for_the_verdict(db, standby, start, fail_over, relay):
@@ -215,3 +220,59 @@ async def test_new_mail_goes_while_a_backlog_waits_for_the_verdict(db, standby, 
     await standby.db.wait_for(await standby.db.enqueue(), "sent")
 
     assert await standby.db.counts() == {"queued": 100, "sent": 1}
+
+
+async def test_a_worker_that_came_and_went_unwatched_is_missed(db, standby, start, fail_over, workers, relay):
+    await db.execute("SELECT mailer.set_pause('queue', 'default', true, NULL, NULL)")
+    await db.enqueue_each(addresses(20))
+    survivor = await start()
+    await stop_replication(db, standby.db)
+    survivor.signal(signal.SIGSTOP)
+    await db.execute("DELETE FROM mailer.pause")
+    await workers.drain(relay)
+    survivor.signal(signal.SIGCONT)
+    beats, since = "SELECT count(*) FROM mailer.worker WHERE seen_at > $1", await db.fetchval("SELECT now()")
+    await eventually(lambda: db.fetchval(beats, since))
+    await db.wait_for(await db.enqueue(), "sent")
+
+    await fail_over()
+    await standby.db.execute("DELETE FROM mailer.pause")
+
+    await eventually(standby.db.counts, {"parked": 20})
+    assert relay.copies == once_each([*addresses(20), "ann@example.com"])
+
+
+async def test_coming_back_to_a_primary_that_never_stopped(primary, db, standby, address, start, relay):
+    await db.execute("SELECT mailer.set_pause('all', '', true, NULL, NULL)")
+    await db.enqueue_each(addresses(200))
+    _, late = await start(), await start()
+    await stop_replication(db, standby.db)
+    await standby.db.execute("SELECT pg_promote()")
+    await address.lead_to(standby.url())
+    await standby.db.execute("SELECT mailer.set_pause('all', '', false, NULL, NULL)")
+    await eventually(standby.db.counts, {"sent": 200})
+
+    late.signal(signal.SIGSTOP)
+    await address.lead_to(primary.url())
+    await eventually(lambda: db.fetchval("SELECT is_open FROM mailer.last_roll_call"))
+    await db.execute("SELECT mailer.set_pause('all', '', false, NULL, NULL)")
+    await db.wait_for(await db.enqueue(), "sent")
+    late.signal(signal.SIGCONT)
+
+    await eventually(db.counts, {"sent": 201})
+    assert relay.copies == once_each([*addresses(200), "ann@example.com"])
+
+
+async def test_a_connection_that_stays_with_the_former_primary_is_dropped(db, standby, address, start):
+    await start()
+    await db.wait_for(await db.enqueue(), "sent")
+    await stop_replication(db, standby.db)
+    await standby.db.execute("SELECT pg_promote()")
+
+    await address.lead_to(standby.url(), cut=False)
+    await db.execute(
+        """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+           WHERE application_name = 'mailer' AND query NOT LIKE '%mailer.exchange%'"""
+    )
+
+    await standby.db.wait_for(await standby.db.enqueue(), "sent")

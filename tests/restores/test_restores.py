@@ -2,7 +2,9 @@
 
 import asyncio
 import shlex
+import signal
 import subprocess
+import uuid
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -12,7 +14,7 @@ from mailer.demo.postgres import Postgres
 from tests.events.test_logs import delivering_postfix
 from tests.events.test_read import passage
 from tests.operations.test_runbook import commands
-from tests.support.database import Database
+from tests.support.database import Database, check_in
 from tests.support.ledger import addresses, once_each
 from tests.support.replicas import BaseBackup, PointInTime
 from tests.support.waiting import eventually
@@ -180,25 +182,84 @@ async def test_a_restore_that_is_under_way_gets_no_verdict(primary, db, server, 
     assert (await new.db.counts(), relay.begun) == ({"parked": 5}, [])
 
 
-async def test_a_running_worker_notices_a_snapshot_and_mends_it(
+async def test_a_running_worker_notices_a_snapshot_though_a_new_one_gets_there_first(
     primary, db, server, address, workers, relay, sentry
 ):
     """Nothing in the database's identity shows it."""
     await db.execute("SELECT mailer.set_pause('all', '', true, 'for the backup', NULL)")
     await db.enqueue_each(addresses(30))
-    worker = workers.start(relay, sentry_dsn=sentry.dsn)
-    await eventually(lambda: "worker_started" in worker.stderr)
+    witness = workers.start(relay, sentry_dsn=sentry.dsn)
+    await eventually(lambda: "worker_started" in witness.stderr)
     snapshot = await server(BaseBackup(primary))
     for each in (db, snapshot.db):
         await each.execute("SELECT mailer.set_pause('all', '', false, NULL, NULL)")
     await eventually(db.counts, {"sent": 30})
-    await snapshot.db.enqueue()
 
+    witness.signal(signal.SIGSTOP)
     await address.lead_to(snapshot.url())
+    workers.start(relay)
+    await snapshot.db.wait_for(await snapshot.db.enqueue(), "sent")
+    waited = "SELECT now() > opened_at + interval '4 seconds' FROM mailer.last_roll_call"
+    await eventually(lambda: snapshot.db.fetchval(waited))
+    witness.signal(signal.SIGCONT)
 
     await eventually(snapshot.db.counts, {"sent": 31})
     assert relay.copies == once_each([*addresses(30), "ann@example.com"])
     await eventually(lambda: alerts(sentry), ["restored"])
+
+
+async def test_a_restart_does_not_make_a_new_worker_a_witness(primary, db, server, workers, relay):
+    await db.enqueue_each(addresses(20))
+    recovered = await server(PointInTime(primary))
+    await eventually(lambda: recovered.db.fetchval("SELECT NOT pg_is_in_recovery()"))
+    worker = workers.start(relay, database_url=recovered.db.url, lease_seconds=6)
+    await eventually(lambda: "worker_started" in worker.stderr)
+
+    await recovered.db.disconnect()
+    await asyncio.to_thread(recovered.stop)
+    await asyncio.to_thread(recovered.start)
+
+    await eventually(recovered.db.counts, {"parked": 20})
+
+
+async def test_a_worker_lives_through_a_restore_in_place_and_settles_what_it_sent(
+    primary, db, workers, relay
+):
+    await db.enqueue_each(addresses(20))
+    sql = dump(primary, "--schema=mailer")
+    worker = workers.start(relay)
+    await eventually(db.counts, {"sent": 20})
+
+    await db.execute("DROP SCHEMA mailer CASCADE")
+    await eventually(lambda: any(line.get("task") == "upkeep" for line in worker.logs))
+    await asyncio.to_thread(load, primary, sql)
+
+    await db.disconnect()
+    await eventually(db.counts, {"sent": 20})
+    assert (relay.copies, await worker.stop()) == (once_each(addresses(20)), 0)
+
+
+async def test_a_worker_that_was_away_for_hours_is_no_sign_of_a_loss(primary, db):
+    await check_in(db, uuid.uuid4())
+    await db.disconnect()
+    await asyncio.to_thread(primary.stop)
+    await asyncio.to_thread(primary.start)
+
+    query = "SELECT must_vouch FROM mailer.check_in(gen_random_uuid(), now() - $1::interval, NULL)"
+    assert [await db.fetchval(query, timedelta(hours=hours)) for hours in (2, 0.5)] == [False, True]
+
+
+async def test_a_locked_message_holds_up_neither_the_alert_nor_a_release(db, moved, workers, relay, sentry):
+    locked, released = await db.enqueue_each(addresses(2))
+    copy = await moved()
+    async with copy.connect() as application:
+        await application.execute(f"BEGIN; DELETE FROM mailer.outbox WHERE id = {locked}")
+        workers.start(relay, database_url=copy.url, sentry_dsn=sentry.dsn)
+        await eventually(lambda: alerts(sentry), ["restored"])
+        await copy.execute("SELECT mailer.resend_anyway($1, 'not in the log')", released)
+        await copy.wait_for(released, "sent")
+
+    await copy.wait_for(locked, "parked")
 
 
 async def test_a_server_that_goes_back_in_time_without_a_restart(db, workers, relay):

@@ -72,16 +72,11 @@ async def test_mail_that_may_have_arrived_keeps_its_key(db, relay, workers):
     assert await db.fetchval(ENQUEUE, [ANN], None) == id
 
 
-@pytest.mark.parametrize("status", ["partial", "cancelled"])
-async def test_mail_keeps_its_key_unless_every_recipient_is_cancelled(db, relay, workers, status):
-    if status == "cancelled":
-        relay.on("rcpt", "550 5.1.1 No such user", to=ANN)
+async def test_mail_that_somebody_got_keeps_its_key(db, relay, workers):
     await db.execute("INSERT INTO mailer.suppressions (address) VALUES ($1)", BOB)
     id = await db.fetchval(ENQUEUE, [ANN, BOB], None)
     await workers.drain(relay)
-    if status == "cancelled":
-        await db.execute("SELECT mailer.discard($1, 'why')", id)
-    assert await db.status(id) == status
+    assert await db.status(id) == "partial"
 
     assert await db.fetchval(ENQUEUE, [ANN, BOB], None) == id
 
@@ -175,3 +170,16 @@ async def test_a_new_key_reads_no_other_mail_while_the_statistics_say_empty(db):
         await connection.fetchval(ENQUEUE, [ANN], None)
         read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'outbox'"
         assert await connection.fetchval(read) == 0
+
+
+async def test_a_cancelled_message_frees_its_key_though_another_recipient_had_failed(db, relay, workers):
+    relay.on("rcpt", "451 4.2.0 Greylisted", to="ann@example.com")
+    relay.on("rcpt", "550 5.1.1 No such user", to="bob@example.com")
+    columns = {"to_addrs": ["ann@example.com", "bob@example.com"], "idempotency_key": "k"}
+    first = await db.enqueue(**columns)
+    await workers.drain(relay, retry_min_seconds=600, retry_max_seconds=600)
+    await db.execute("SELECT mailer.cancel($1, 'wrong price')", first)
+
+    assert await db.enqueue(**columns) != first
+    with pytest.raises(asyncpg.ObjectNotInPrerequisiteStateError, match="a later message has its"):
+        await db.execute("SELECT mailer.retry($1, 'the mailbox is there now')", first)

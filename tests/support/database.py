@@ -41,7 +41,7 @@ async def enqueue(connection, **columns):
 async def check_in(connection, worker):
     """For a test that plays the only worker. Returns its beat."""
     presence = msgspec.json.encode(Presence("test", 1, "0", [], [], Routes({}, []))).decode()
-    query = "SELECT beat FROM mailer.check_in($1, NULL, NULL, $2)"
+    query = "SELECT beat FROM mailer.check_in($1, NULL, $2)"
     return await connection.fetchval(query, worker, presence)
 
 

@@ -24,10 +24,11 @@ class DatabaseLink(LoopbackServer):
         login, at, _ = self._target.netloc.rpartition("@")
         return self._target._replace(netloc=f"{login}{at}127.0.0.1:{self.port}").geturl()
 
-    async def lead_to(self, database_url):
+    async def lead_to(self, database_url, *, cut=True):
         """From now on to another server, as a failover moves an address."""
         self._target = urlsplit(database_url)
-        await self.cut()
+        if cut:
+            await self.cut()
 
     def go_silent(self):
         """Make the open connections half-open: they swallow every byte, both ways. New ones work."""

@@ -174,7 +174,7 @@ async def test_its_automatic_suppressions_follow_todays_rules(old_db):
     await migrate(old_db.url)
 
     rows = await old_db.fetch(
-        """SELECT reason, (only_lists, expires_at IS NOT NULL) FROM mailer.suppressions
+        """SELECT reason, (only_lists, no_such_address) FROM mailer.suppressions
            WHERE address LIKE '%@old.example'"""
     )
     assert dict(rows) == reasons

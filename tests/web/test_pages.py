@@ -183,7 +183,13 @@ async def test_the_overview_shows_all_that_status_does(db, client, relay, worker
     page = html.unescape(await read(client, "/"))
     concerns = json.loads((await workers.command("status", "--json")).stdout)["attention"]
 
-    assert [concern["kind"] for concern in concerns] == ["no_worker", "paused", "overdue", "expired"]
+    assert [concern["kind"] for concern in concerns] == [
+        "no_worker",
+        "paused",
+        "overdue",
+        "expired",
+        "suppressed",
+    ]
     assert re.findall(r'class="note .*<code>(.*)</code>', page) == [c["command"] for c in concerns]
     assert "mailer resume --relay 'big one'" in page
     assert "1 message suppressed" in page

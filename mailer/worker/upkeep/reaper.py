@@ -8,7 +8,7 @@ from time import monotonic
 
 import structlog
 
-from mailer.errors import SchemaTooNew
+from mailer.errors import NoSchema, SchemaTooNew
 from mailer.policy.backoff import Backoff
 from mailer.store import outcomes, schema
 from mailer.store.database import Database, DatabaseError
@@ -51,8 +51,9 @@ class Reaper:
                 log.warning("worker_too_old", detail=str(error))
                 stop.set()
                 return
-            except DatabaseError as error:
-                await self.outage.wait(error)
+            except (DatabaseError, NoSchema) as error:
+                # A worker that outlives a restore can tell what it has sent.
+                await self.outage.wait(error if isinstance(error, DatabaseError) else DatabaseError(error))
                 # Leases ran out while nobody could renew them. Let their holders report first.
                 reap_from = monotonic() + min(lease, 5.0)
             else:

@@ -8,7 +8,7 @@ from mailer.policy.journal import Journal
 from mailer.store import roll_calls
 from mailer.store.database import Database
 from mailer.store.overview import Presence
-from mailer.store.roll_calls import CheckedIn
+from mailer.store.roll_calls import CheckedIn, Progress
 
 log = structlog.get_logger()
 
@@ -24,20 +24,18 @@ class Witness:
         self._journal = journal
         self._patience = max(lease, _LEAST_PATIENCE)
         self._give_up_claims = give_up_claims
-        self._run: int | None = None
-        self._state: str | None = None  # Of the roll call.
+        self._progress = Progress(None, [], 0)  # Of the last roll call.
 
     async def check_in(self, presence: Presence, *, beat: bool) -> bool:
         """Returns whether there is more to do at once."""
         journal = self._journal
         found = await roll_calls.check_in(
-            self._database, journal.worker, journal.beat, self._run, presence if beat else None
+            self._database, journal.worker, journal.beat, presence if beat else None
         )
         if found.must_vouch:
             await self._vouch(found, presence)
         elif found.beat:
-            journal.checked_in(found.beat, found.live)
-            self._run = found.run
+            journal.checked_in(found.beat, found.seen)
         return not found.is_trusted and await self._advance()
 
     async def check_out(self) -> bool:
@@ -63,14 +61,11 @@ class Witness:
         if beat:
             if mended or not found.beat or (journal.beat and found.beat < journal.beat):
                 log.error("commits_lost", written_again=mended, remembers_all=testimony.remembers_all)
-            journal.checked_in(beat, found.live)
-            self._run = found.run
+            journal.checked_in(beat, found.seen)
 
     async def _advance(self) -> bool:
-        progress = await roll_calls.advance(self._database, self._patience, _PARK_BATCH)
-        if progress.state != self._state and (progress.changed or progress.parked):
-            log.warning(
-                "database_changed", changed=progress.changed, state=progress.state, parked=progress.parked
-            )
-        self._state = progress.state
-        return progress.state == "parking"
+        before, now = self._progress, await roll_calls.advance(self._database, self._patience, _PARK_BATCH)
+        self._progress = now
+        if now.state != before.state and (now.changed or now.parked):
+            log.warning("database_changed", changed=now.changed, state=now.state, parked=now.parked)
+        return now.state == "parking" and now != before  # Otherwise somebody has the rest locked.
