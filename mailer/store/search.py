@@ -24,8 +24,9 @@ _BY_STATUS = {
     "sending": "o.id = ANY(ARRAY(SELECT id FROM mailer.searchable WHERE open_token IS NOT NULL))",
     "sent": "s.status = 'sent' AND o.id <= o.last_sent",
 }
-_BY_RECIPIENT = """o.id IN (
-    SELECT outbox_id FROM mailer.visible_recipient WHERE lower(address) = lower(mailer.bare_address({})))"""
+# Given a join, the planner walks back through all the mail, in the hope of filling its page early.
+_BY_RECIPIENT = """o.id = ANY(ARRAY(
+    SELECT outbox_id FROM mailer.visible_recipient WHERE lower(address) = lower(mailer.bare_address({}))))"""
 # OFFSET keeps it a test of each candidate, and not a walk through every recipient.
 _BY_REPLY = """(strpos(lower(s.reply), lower({})) > 0 OR s.mixed AND EXISTS (
     SELECT FROM mailer.visible_recipient

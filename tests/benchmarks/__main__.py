@@ -21,6 +21,7 @@ OTHERS = (
     "large",
     "limits",
     "operating",
+    "restores",
     "roles",
     "scale",
     "suppressions",

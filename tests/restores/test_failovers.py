@@ -8,6 +8,7 @@ import pytest
 
 from tests.restores.test_restores import CAUSES, alerts
 from tests.support.ledger import addresses, once_each
+from tests.support.pgbouncer import PgBouncer
 from tests.support.relay import HANG_UP, STALL
 from tests.support.replicas import Standby, stop_replication
 from tests.support.waiting import eventually
@@ -65,13 +66,17 @@ def lose(db, standby, relay):
     return lose
 
 
-async def test_two_workers_mend_a_lossy_failover(standby, start, lose, fail_over, relay, sentry, verdict):
-    both = [await start(), await start()]
+@pytest.mark.parametrize("pooled", [False, True], ids=["direct", "through PgBouncer"])
+async def test_two_workers_mend_a_lossy_failover(
+    standby, stack, address, start, lose, fail_over, relay, sentry, verdict, pooled
+):
+    way = await stack.enter_async_context(PgBouncer(address.url, pool_size=8)) if pooled else address
+    both = [await start(database_url=way.url, lease_seconds=30) for _ in range(2)]
     unanswered = await lose(1000)
 
     await fail_over()
     await standby.db.enqueue_each(addresses(50, "new"))
-    await eventually(lambda: verdict(standby.db))
+    await eventually(lambda: verdict(standby.db), timeout=60)
     unanswered.release()
 
     await eventually(standby.db.counts, {"sent": 1050}, timeout=60)
