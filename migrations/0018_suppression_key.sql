@@ -1,5 +1,5 @@
 -- Every index leads with `queue`, so that a query plan tells nothing about another application's rows.
-CREATE INDEX CONCURRENTLY suppressions_to_prune ON mailer.suppressions (queue, created_at) WHERE no_such_address;
+CREATE INDEX CONCURRENTLY suppressions_to_prune ON mailer.suppressions (queue, no_such_address, created_at) WHERE queue = '';
 
 -- A row that stops less, or that ends, must not keep a stronger one out.
 CREATE UNIQUE INDEX CONCURRENTLY suppressions_by_queue ON mailer.suppressions (queue, address, only_lists, no_such_address);

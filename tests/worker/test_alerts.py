@@ -89,7 +89,7 @@ async def test_a_task_that_dies_ends_the_process_and_is_reported(db, relay, work
     worker = workers.start(relay, sentry_dsn=sentry.dsn)
     await db.wait_for(await db.enqueue(to_addrs=["patient@example.com"], **PRIVATE), "sent")
 
-    await db.execute("ALTER SCHEMA mailer RENAME TO gone")
+    await db.execute("UPDATE mailer.schema_version SET version = 13")
 
     assert await worker.wait() != 0
     assert any(event.get("exception") for event in sentry.events)
