@@ -3,7 +3,6 @@
 `mailer status`, the review page and the workers' reminders all show this one list.
 """
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -11,7 +10,7 @@ from msgspec import Struct
 
 from mailer.config.values import OVERDUE_SECONDS
 from mailer.store.overview import Failures, Overview, PauseKind, Undecided
-from mailer.wording import age, counted
+from mailer.wording import age, command, counted
 
 # Causes that lie in the recipient's address or wishes, where no retry and no setting of ours can help.
 # They come from `policy/reply_rules.py`, but for "bad address", which is found before sending.
@@ -67,11 +66,6 @@ def concerns(state: Overview, overdue_seconds: float | None = None) -> list[Conc
 def mendable(state: Overview) -> list[Failures]:
     """Failed mail with a recipient for whom something can still be done."""
     return [group for group in state.failures if not UNMENDABLE.issuperset(group.causes)]
-
-
-def command(*words: object) -> str:
-    """A command line that is safe to paste into a shell."""
-    return shlex.join(["mailer", *map(str, words)])
 
 
 def resume_command(kind: PauseKind, name: str) -> str:

@@ -1,6 +1,7 @@
-"""Durations and times, as people read and type them."""
+"""Durations, times and commands, as people read and type them."""
 
 import re
+import shlex
 from datetime import UTC, datetime, timedelta
 
 _SHOWN = {"days": 86400, "h": 3600, "min": 60}
@@ -28,6 +29,11 @@ def age(seconds: float) -> str:
 
 def counted(count: int, noun: str = "message") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def command(*words: object) -> str:
+    """A command line that is safe to paste into a shell."""
+    return shlex.join(["mailer", *map(str, words)])
 
 
 def parse_time(text: str, now: datetime) -> datetime:

@@ -6,13 +6,12 @@ from datetime import datetime
 import click
 import msgspec
 
-from mailer.attention import command
 from mailer.cli import inputs, layout
 from mailer.cli.output import json_option, print_json
 from mailer.cli.session import with_database
 from mailer.errors import MailerError
 from mailer.store.history import Action, History, PastAttempt, history
-from mailer.wording import age, counted
+from mailer.wording import age, command, counted
 
 _LABELS = 15
 _STATUSES = 13

@@ -10,7 +10,7 @@ from mailer.cli import layout
 from mailer.cli.output import json_option, print_json
 from mailer.cli.session import with_database
 from mailer.store.overview import Overview, overview
-from mailer.wording import age
+from mailer.wording import age, command
 
 _MOST_ROWS = 15
 
@@ -52,7 +52,7 @@ def _dropped(state: Overview) -> None:
             [(f"{g.count:,}", g.cause + ", list mail" * g.is_routine, g.queue) for g in state.dropped],
         )
     for cause in dict.fromkeys(group.cause for group in state.dropped):
-        layout.suggest(attention.command("list", "--cause", cause), indent=2)
+        layout.suggest(command("list", "--cause", cause), indent=2)
 
 
 def _undecided(state: Overview) -> None:

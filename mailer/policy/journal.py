@@ -13,7 +13,7 @@ from mailer.policy.outcome import Outcome
 
 # A longer loss is left to a person, as decisions such as a cancel are lost with it.
 _REACH = timedelta(seconds=70)
-_MOST_BYTES = 32 * 1024 * 1024  # Compressed. An ordinary record takes about 50.
+_MOST_BYTES = 32 * 1024 * 1024  # Compressed.
 _BATCH_BYTES = 200_000
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -47,11 +47,15 @@ class _Page:
 class Journal:
     def __init__(self) -> None:
         self.worker = uuid4()
-        self.beat: datetime | None = None  # The last that the database confirmed.
         self._pages: deque[_Page] = deque()
         self._packer = zlib.compressobj(1)  # The last page's.
         self._is_whole = True  # No page has been dropped.
         self._marks: dict[UUID, Record] = {}  # Those that have no outcome yet, by token.
+
+    @property
+    def beat(self) -> datetime | None:
+        """The last that the database confirmed."""
+        return self._pages[-1].beat if self._pages else None
 
     def checked_in(self, beat: datetime, seen: Iterable[UUID]) -> None:
         if beat != self.beat:
@@ -91,7 +95,6 @@ class Journal:
             pages[-1].packed += self._packer.flush()
             self._packer = zlib.compressobj(1)
         pages.append(_Page(beat))
-        self.beat = beat
         # Even a restart that loses nothing asks for the last two.
         while len(pages) > 2 and (
             beat - pages[1].beat > _REACH or sum(len(page.packed) for page in pages) > _MOST_BYTES

@@ -148,7 +148,7 @@ BEGIN
     SELECT * INTO STRICT t FROM mailer.transitions x WHERE x.action = refusal.action;
     RETURN CASE
         WHEN status IS NULL THEN format('there is no message %s', id)
-        WHEN NOT mailer.fits(action, id) THEN format('message %s is %s, and %s', id, status, coalesce(
+        WHEN mailer.fitting_slots(t, own) = '{}' THEN format('message %s is %s, and %s', id, status, coalesce(
             CASE WHEN t.to_status = 'queued' AND status <> 'sent' THEN mailer.why_not_again(id) END,
             format('%s applies to recipients that are %s', action, t.applies_to))) END;
 END $$;

@@ -113,7 +113,7 @@ BEGIN
                 RETURN NEXT ('expired', p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE;
             ELSIF suppressing AND mailer.cancel_suppressed(p.id, line.queue) THEN
-                RETURN NEXT (CASE WHEN mailer.is_list_mail(p.id) THEN 'unlisted' ELSE 'suppressed' END,
+                RETURN NEXT (CASE WHEN (SELECT was_list_mail FROM mailer.summary WHERE id = p.id) THEN 'unlisted' ELSE 'suppressed' END,
                     p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE WHEN NOT EXISTS (SELECT FROM mailer.pending WHERE id = p.id);
             END IF;

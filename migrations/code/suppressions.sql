@@ -61,7 +61,7 @@ RETURN CASE
 END || format('. To lift that: DELETE FROM mailer.suppressions WHERE address = %L AND queue = %L', s.address, s.queue);
 
 -- Cancels a message's suppressed recipients, and returns whether there were any. If nobody else is queued, its
--- `pending` row goes, which the caller has locked.
+-- `pending` row goes, which the caller has locked. Its summary then says whether it is list mail.
 CREATE FUNCTION mailer.cancel_suppressed(message bigint, in_queue text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     r record;
