@@ -1,0 +1,1 @@
+"""Finished messages coming in: from a file, a pipe, an SMTP client or Django."""

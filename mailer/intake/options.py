@@ -1,0 +1,38 @@
+"""The `X-Mailer-*` headers, with which a finished message sets columns of its row."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from mailer.message.model import BadMessage
+from mailer.message.raw import split_message
+from mailer.message.text import decoded
+from mailer.parsing.amounts import parse_count
+from mailer.parsing.times import parse_time
+
+_OPTIONS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "x-mailer-queue": ("queue", str),
+    "x-mailer-idempotency-key": ("idempotency_key", str),
+    "x-mailer-tag": ("tag", str),
+    "x-mailer-priority": ("priority", lambda text: parse_count(text, -32768, 32767)),
+    "x-mailer-expires": ("expires_at", lambda text: parse_time(text, datetime.now(), "future")),
+}
+
+
+def take_options(raw: bytes) -> dict[str, Any]:
+    """The columns that these headers set, and as `raw` the message without them. Raises BadMessage."""
+    fields, body_start = split_message(raw)
+    columns: dict[str, Any] = {}
+    for name, field in fields:
+        if name not in _OPTIONS:
+            continue
+        column, read = _OPTIONS[name]
+        try:
+            if text := decoded(b"".join(field.partition(b":")[2].splitlines()).decode()):
+                if column in columns:
+                    raise ValueError("it is given twice")
+                columns[column] = read(text)
+        except ValueError as error:
+            raise BadMessage(f"{name.title()}: {error}") from None
+    kept = [field for name, field in fields if name not in _OPTIONS]
+    return columns | {"raw": raw if len(kept) == len(fields) else b"".join([*kept, raw[body_start:]])}
