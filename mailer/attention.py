@@ -51,13 +51,15 @@ def concerns(state: Overview, overdue_seconds: float | None = None) -> list[Conc
     Without `overdue_seconds`, mail is overdue as soon as any running worker would say so.
     """
     theirs = [worker.overdue_seconds for worker in state.workers if worker.overdue_seconds]
+    overdue_seconds = overdue_seconds or min(theirs, default=OVERDUE_SECONDS)
     return [
         *_restored(state),
         *_no_worker(state),
         *pauses(state),
         *_holds(state),
         *_unserved(state),
-        *_overdue(state, overdue_seconds or min(theirs, default=OVERDUE_SECONDS)),
+        *_overdue(state, overdue_seconds),
+        *_readers(state, overdue_seconds),
         *_undecided(state),
         *_dropped(state),
     ]
@@ -181,6 +183,22 @@ def _overdue(state: Overview, seconds: float) -> Iterator[Concern]:
             for queue in late[:_MOST_QUEUES]
         ],
     )
+
+
+def _readers(state: Overview, seconds: float) -> Iterator[Concern]:
+    for reader in state.readers:
+        waited = state.age(reader.waiting_since)
+        if waited >= seconds:
+            text = f"Reader {reader.name} has left outcomes untaken for {age(waited)}."
+        elif reader.lost_at and state.age(reader.lost_at) < _DAY:
+            text = f"Retention erased outcomes before reader {reader.name} took them."
+        else:
+            continue
+        title, next_step = f"Reader {reader.name} does not take its outcomes", command("status")
+        extra = {"waiting": reader.waiting, "oldest_seconds": round(waited), "lost": reader.lost}
+        yield Concern(
+            "reader", text, next_step, reminders=[Reminder(f"reader/{reader.name}", title, next_step, extra)]
+        )
 
 
 def _undecided(state: Overview) -> Iterator[Concern]:

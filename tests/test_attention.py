@@ -17,7 +17,7 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 def overview(**parts):
     empty = {"queues": [], "undecided": [], "workers": [], "pauses": [], "settings": None}
-    return Overview(NOW, NOW, changed_unnoticed=[], roll_call=None, **empty | parts)
+    return Overview(NOW, NOW, changed_unnoticed=[], roll_call=None, readers=[], **empty | parts)
 
 
 def worker(overdue_seconds=None, holds=()):

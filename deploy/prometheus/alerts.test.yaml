@@ -12,6 +12,7 @@ tests:
       - {series: 'mailer_oldest_due_seconds{job="mailer", instance="b", queue="news"}', values: 1000x70}
       - {series: 'mailer_overdue_seconds{job="mailer", instance="a"}', values: 900x70}
       - {series: 'mailer_overdue_seconds{job="mailer", instance="b"}', values: 900x70}
+      - {series: 'mailer_oldest_outcome_seconds{job="mailer", instance="a", reader="shop"}', values: 1000x70}
       - {series: 'mailer_relay_held{job="mailer", instance="a", relay="ses"}', values: 1x70}
       - {series: 'mailer_relay_held{job="mailer", instance="b", relay="ses"}', values: 1x70}
       - {series: 'mailer_senders_held{job="mailer", instance="a", relay="ses"}', values: 1x70}
@@ -43,6 +44,11 @@ tests:
         exp_alerts:
           - exp_labels: {job: mailer, queue: news, severity: critical}
             exp_annotations: {summary: "Mail is overdue in queue news. Run: mailer status"}
+      - alertname: MailerReaderStalled
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: mailer, reader: shop, severity: warning}
+            exp_annotations: {summary: "Reader shop does not take its outcomes. Run: mailer status"}
       - alertname: MailerRelayHeld
         eval_time: 65m
         exp_alerts:

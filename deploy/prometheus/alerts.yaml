@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "Mail is overdue in queue {{ $labels.queue }}. Run: mailer status"
 
+      - alert: MailerReaderStalled
+        expr: max by (job, reader) (mailer_oldest_outcome_seconds) > on (job) group_left min by (job) (mailer_overdue_seconds)
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reader {{ $labels.reader }} does not take its outcomes. Run: mailer status"
+
       - alert: MailerQueueUnserved
         expr: max by (job, queue) (mailer_queue_unserved) > 0
         for: 2m

@@ -23,6 +23,7 @@ _COMMANDS = {
     "confirm": ("decide", "Record that parked mail did arrive."),
     "discard": ("decide", "Give up on failed or parked mail."),
     "park": ("decide", "Set unfinished mail aside for review, after a restore."),
+    "forget": ("forget", "Erase one person from all mail."),
     "pause": ("pause", "Stop sending on all workers: a queue, a relay or all."),
     "resume": ("pause", "End a pause."),
     "events": ("events", "Settle parked mail and note bounces, from events or a log."),

@@ -58,6 +58,8 @@ def check(as_json: bool) -> None:
         shown, retries = summary.shown_settings(settings, *others), summary.schedule(settings.backoff)
         findings += asyncio.run(_try_all(settings))
         findings.append(_alerting(settings))
+        if settings.guard:
+            findings.append(Finding("warning", "guard", str(settings.guard)))
     except BadSetting as error:
         findings.append(Finding("failed", "settings", str(error)))
     ok = all(finding.status != "failed" for finding in findings)

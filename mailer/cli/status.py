@@ -1,5 +1,6 @@
 """`mailer status`"""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import click
@@ -9,8 +10,8 @@ from mailer import attention, config
 from mailer.cli import layout
 from mailer.cli.output import json_option, print_json
 from mailer.cli.session import with_database
-from mailer.store.overview import Overview, overview
-from mailer.wording import age, command
+from mailer.store.overview import MOST_COUNTED, Overview, overview
+from mailer.wording import age, command, counted
 
 _MOST_ROWS = 15
 
@@ -39,6 +40,7 @@ def status(as_json: bool) -> None:
     _dropped(state)
     _queues(state)
     _workers(state)
+    _readers(state)
     _settings(state)
     if (stale := state.age(state.counted_at)) >= 1:
         click.secho(f"\nThe counts are {age(stale)} old: large ones are not taken anew each time.", dim=True)
@@ -94,6 +96,23 @@ def _workers(state: Overview) -> None:
         for w in state.workers
     ]
     _table(("HOST", "PID", "VERSION", "UP", "LAST SEEN", "RELAYS"), rows)
+    for guard, count in Counter(worker.guard for worker in state.workers if worker.guard).items():
+        layout.paragraph(f"On {count} of {counted(len(rows), 'worker')}, {guard}.", colour="yellow")
+
+
+def _readers(state: Overview) -> None:
+    if state.readers:
+        layout.heading("Readers of outcomes")
+        rows = [
+            (
+                r.name,
+                f"{r.waiting:,}" + "+" * (r.waiting >= MOST_COUNTED),
+                age(state.age(r.waiting_since)) if r.waiting else "-",
+                f"{r.lost:,}",
+            )
+            for r in state.readers
+        ]
+        _table(("READER", "WAITING", "OLDEST", "LOST"), rows)
 
 
 def _settings(state: Overview) -> None:
@@ -102,7 +121,7 @@ def _settings(state: Overview) -> None:
 
 
 def _table(titles: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:
-    words = ("QUEUE", "CAUSE", "HOST", "RELAYS", "SETTING")
+    words = ("QUEUE", "CAUSE", "HOST", "RELAYS", "READER", "SETTING")
     layout.table(
         titles, rows[:_MOST_ROWS], shrink=words, right=set(titles) - {*words, "STATUS", "VERSION", "VALUE"}
     )

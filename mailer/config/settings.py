@@ -9,6 +9,7 @@ from mailer.policy.rates import parse_rates
 from mailer.policy.replies import Rule
 from mailer.policy.routing import Routes
 from mailer.policy.stored import Given, Kind
+lazy from mailer.message.guard import Guard, read_allowed
 
 # The database stores these. UNSET follows what is stored. None, typed as `none`, removes the limit.
 STORED = ("keep_content_seconds", "keep_history_seconds", "max_connections", "rate_limit")
@@ -68,6 +69,8 @@ class Settings(ServiceSettings, kw_only=True):
     overdue_seconds: values.Seconds = values.OVERDUE_SECONDS
     sentry_monitor: values.Slug = None
     metrics_listen: values.OptionalListen = None
+    only_to: values.Allowed = None
+    redirect_to: values.Address = None
 
     # Tables of the TOML file.
     relays: dict[str, Relay] = {}
@@ -95,6 +98,12 @@ class Settings(ServiceSettings, kw_only=True):
             for setting in STORED
             if (value := getattr(owner, setting, UNSET)) is not UNSET
         ]
+
+    @property
+    def guard(self) -> Guard | None:
+        if not (self.only_to or self.redirect_to):
+            return None
+        return Guard(read_allowed(self.only_to) if self.only_to else frozenset(), self.redirect_to)
 
     @property
     def backoff(self) -> Backoff:

@@ -14,6 +14,8 @@ from mailer.errors import BadSetting
 from mailer.parsing.amounts import parse_count, parse_duration
 from mailer.policy.hosts import PROVIDERS
 from mailer.policy.rates import parse_rates
+lazy from mailer.message import BadAddress, parse_address
+lazy from mailer.message.guard import read_allowed
 
 OVERDUE_SECONDS = 900.0  # The default, which commands also use when no worker runs.
 
@@ -85,6 +87,20 @@ def _rates(text: str) -> str:
     return text
 
 
+def _allowed(text: str) -> str:
+    read_allowed(text)
+    return text
+
+
+def _address(text: str) -> str:
+    try:
+        if (spec := parse_address(text, True).spec).isascii():
+            return spec
+    except BadAddress as error:
+        raise ValueError(f"must be one address: {error}") from None
+    raise ValueError("must be ASCII before the @, so that every relay takes it")
+
+
 def _matching(pattern: str, description: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -125,6 +141,8 @@ OptionalText = Annotated[str | None, OPTIONAL_TEXT]
 Credential = Annotated[str | None, Reader(str, is_text=True, is_verbatim=True)]
 HostName = Annotated[str | None, Reader(_matching("[!-~]{1,255}", "a host name"), _NONE, is_text=True)]
 Slug = Annotated[str | None, Reader(_matching(r"[\w-]{1,50}", "a monitor's slug"), _NONE, is_text=True)]
+Allowed = Annotated[str | None, Reader(_allowed, _NONE, is_text=True)]
+Address = Annotated[str | None, Reader(_address, _NONE, is_text=True)]
 Listen = Annotated[str, LISTEN]
 OptionalListen = Annotated[str | None, Reader(_listen, _NONE)]
 

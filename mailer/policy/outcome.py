@@ -25,6 +25,7 @@ class Fate(StrEnum):
     NOT_SENT = "not sent"  # We stopped, through no fault of the message or the relay.
     DROPPED = "dropped"  # The relay had stalled before the mark, and other mail needed the connection.
     NOT_LOADED = "not loaded"  # The database could not give us its content.
+    WITHHELD = "withheld"  # The staging guard kept the recipient out of the envelope.
 
 
 class Answer(NamedTuple):
@@ -92,7 +93,7 @@ class Outcome(Struct, omit_defaults=True):
     lane: str | None = None
 
 
-_FINAL = {Fate.ACCEPTED: "sent", Fate.IN_DOUBT: "parked", Meaning.FATAL: "failed"}
+_FINAL = {Fate.ACCEPTED: "sent", Fate.IN_DOUBT: "parked", Meaning.FATAL: "failed", Fate.WITHHELD: "cancelled"}
 _RELAYS_TROUBLE = {Meaning.THROTTLE, Meaning.ACCOUNT, Meaning.HOLD, Fate.DROPPED}
 
 
@@ -174,6 +175,6 @@ def _name(outcome: Outcome, kinds: set[Fate | Meaning]) -> str:
         return "parked" if "parked" in statuses else "unsure"
     if "sent" in statuses:
         return "sent" if len(statuses) == 1 else "partial"
-    if statuses == {"failed"}:
-        return "failed"
+    if statuses <= {"failed", "cancelled"}:
+        return "failed" if "failed" in statuses else "cancelled"
     return "deferred" if outcome.counted else "not_sent"

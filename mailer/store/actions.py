@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from mailer.message import guard
 from mailer.store.database import Database
 from mailer.store.search import Filter, Query
 
@@ -17,8 +18,8 @@ _CANDIDATES = {
     "discard": "(s.failed OR s.parked)",
     "park": "p.id IS NOT NULL",
 }
-# Mail that was suppressed days ago is touched in bulk only when it is asked for by its cause.
-_SUPPRESSED = {"retry": "NOT s.parked AND mailer.fits('retry', s.id)", "cancel": "true"}
+# Mail that a suppression or the guard stopped is touched in bulk only when it is asked for by its cause.
+_REVIVABLE = {"retry": "NOT s.parked AND mailer.fits('retry', s.id)", "cancel": "true"}
 ACTIONS = tuple(_CANDIDATES)
 
 _BATCH = 200  # A batch holds its messages locked for a few hundredths of a second.
@@ -35,7 +36,7 @@ async def select(
     """The messages that a bulk action would apply to. `as_of` is an earlier selection's `seen_at`."""
     seen_at = as_of or await database.value("SELECT now()")
     query = Query(wanted)
-    candidates = _CANDIDATES | _SUPPRESSED if wanted.cause == "suppressed" else _CANDIDATES
+    candidates = _CANDIDATES | _REVIVABLE if wanted.cause in ("suppressed", guard.CAUSE) else _CANDIDATES
     query.where(candidates[action])
     if wanted.status == "failed" and action == "discard":  # Clearing out dead letters must not bury doubt.
         query.where("NOT s.parked")
@@ -65,3 +66,9 @@ async def apply(
         )
         yield len(batch), [row[0] for row in rows]
     await database.fetch("SELECT mailer.forget_census()")
+
+
+async def forget(database: Database, address: str) -> int:
+    """Returns how many messages it changed. It reads all the mail, which can take minutes."""
+    [(count,)] = await database.fetch("SELECT mailer.forget($1)", address, timeout=86400, exact=True)
+    return int(count)

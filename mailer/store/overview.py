@@ -12,6 +12,7 @@ from mailer.policy.stored import Stored
 from mailer.store.database import Database
 
 PauseKind = Literal["all", "queue", "relay"]
+MOST_COUNTED = 10_000  # Of a reader's outcomes, in `mailer.describe_readers`.
 
 
 class Queue(Struct):
@@ -84,6 +85,7 @@ class Presence(Struct):
     holds: list[Holdup]
     routes: Routes
     overdue_seconds: float | None = None  # An older worker does not say.
+    guard: str | None = None  # Its staging guard, in words.
 
 
 class LiveWorker(Presence, kw_only=True):
@@ -111,6 +113,18 @@ class RollCall(Struct):
     parked: int
 
 
+class Reader(Struct):
+    """A reader of the outcome feed."""
+
+    name: str
+    outcomes: list[str]
+    queue: str | None
+    waiting: int  # Up to MOST_COUNTED.
+    waiting_since: datetime | None
+    lost: int  # Outcomes that retention has erased untaken.
+    lost_at: datetime | None
+
+
 class Overview(Struct):
     now: datetime
     counted_at: datetime  # Large counts are some seconds old.
@@ -118,6 +132,7 @@ class Overview(Struct):
     undecided: list[Undecided]
     workers: list[LiveWorker]
     pauses: list[Pause]
+    readers: list[Reader]
     settings: Stored
     changed_unnoticed: list[str]  # How its identity differs, until a worker opens a roll call.
     roll_call: RollCall | None  # The last that has something to tell.

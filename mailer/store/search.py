@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mailer.message import guard
 from mailer.store.database import Database
 
 STATUSES = ("queued", "sending", "sent", "partial", "failed", "parked", "expired", "cancelled", "discarded")
@@ -33,8 +34,8 @@ _BY_RECIPIENT = """o.id = ANY(ARRAY(
 _BY_REPLY = """(strpos(lower(s.reply), lower({})) > 0 OR s.mixed AND EXISTS (
     SELECT FROM mailer.visible_recipient
     WHERE outbox_id = o.id AND strpos(lower(reply), lower({})) > 0 OFFSET 0))"""
-# As `mailer status` counts them: also behind the cause of another recipient.
-_DROPPED = ("expired", "suppressed")
+# These are also found behind the cause of another recipient.
+_DROPPED = ("expired", "suppressed", guard.CAUSE)
 _BY_ANY_CAUSE = """s.status <> 'sent' AND (s.cause = {} OR s.mixed AND EXISTS (
     SELECT FROM mailer.visible_recipient WHERE outbox_id = o.id AND cause = {} OFFSET 0))"""
 _BY_TIME = "o.created_at DESC, o.id DESC"

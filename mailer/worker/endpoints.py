@@ -158,6 +158,12 @@ class Endpoints:
                 ("queue",),
                 {(name,): 1 for name in state.unserved()},
             ),
+            Reading(
+                "oldest_outcome_seconds",
+                "How long a reader of the feed has left its oldest outcome untaken.",
+                ("reader",),
+                {(reader.name,): state.age(reader.waiting_since) for reader in state.readers},
+            ),
             Reading("workers", "Live workers.", (), {(): len(state.workers)}),
         ]
 

@@ -2,7 +2,7 @@
 
 CREATE VIEW mailer.transitions (action, from_statuses, to_status, applies_to) AS VALUES
     ('cancel',        '{queued}'::text[], 'cancelled', 'queued and not yet on their way'),
-    ('retry',         '{failed}',         'queued',    'failed, or stopped by a suppression that has ended'),
+    ('retry',         '{failed}',         'queued',    'failed, or stopped by a suppression that has ended or by MAILER_ONLY_TO'),
     ('resend_anyway', '{parked}',         'queued',    'parked'),
     ('confirm',       '{parked}',         'sent',      'parked'),
     ('discard',       '{failed,parked}',  'discarded', 'failed or parked'),
@@ -48,6 +48,10 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Whether a recipient was cancelled by a rule that may end, and not by a person.
+CREATE FUNCTION mailer.is_revivable(r mailer.recipient) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN r.status = 'cancelled' AND r.cause IN ('suppressed', 'not in MAILER_ONLY_TO');
+
 -- The recipients that an action would change just now.
 CREATE FUNCTION mailer.fitting_slots(t mailer.transitions, message bigint) RETURNS integer[] LANGUAGE plpgsql AS $$
 BEGIN
@@ -55,11 +59,11 @@ BEGIN
         RETURN '{}';
     END IF;
     RETURN ARRAY(
-        SELECT slot FROM mailer.recipient WHERE outbox_id = message AND CASE
+        SELECT slot FROM mailer.recipient r WHERE outbox_id = message AND CASE
             -- A marked attempt can no longer be stopped.
             WHEN status = 'queued' AND (SELECT mark->'reached' @> to_jsonb(slot) FROM mailer.pending WHERE id = message) THEN false
-            -- A suppressed recipient can be revived, unless somebody cancels the message for good.
-            WHEN status = 'cancelled' AND cause = 'suppressed' THEN t.action = 'cancel' OR t.action = 'retry'
+            -- Such a recipient can be revived, unless somebody cancels the message for good.
+            WHEN mailer.is_revivable(r) THEN t.action = 'cancel' OR t.action = 'retry'
                 AND (mailer.suppression_of(mailer.judged(address, normal), message,
                     (SELECT queue FROM mailer.outbox WHERE id = message))).address IS NULL
             ELSE status = ANY(t.from_statuses) END);
@@ -71,7 +75,7 @@ BEGIN
     RETURN CASE
         WHEN EXISTS (SELECT FROM mailer.action WHERE outbox_id = message AND action = 'key_reused')
             THEN 'a later message has its idempotency key'
-        WHEN (SELECT size IS NULL FROM mailer.outbox WHERE id = message) THEN 'its content was erased by retention' END;
+        WHEN (SELECT size IS NULL FROM mailer.outbox WHERE id = message) THEN 'its content was erased' END;
 END $$;
 
 -- Applies an action to each message that it fits, and returns those, with how many recipients changed.

@@ -12,6 +12,7 @@ DECLARE
     locked record;
     p mailer.pending;
     a mailer.attempt;
+    unanswered mailer.outcome;
     n integer;
 BEGIN
     locked := mailer.lock_message((mailer.callers_own(ARRAY[coalesce(
@@ -19,7 +20,9 @@ BEGIN
         (SELECT id FROM mailer.pending WHERE token = delivery_token))]))[1]);
     p := locked.p;
     IF p.token = delivery_token AND p.mark IS NOT NULL THEN  -- The evidence came before the reply.
-        PERFORM mailer.close_attempt(p, mailer.outcome_of(p.mark));
+        unanswered := mailer.outcome_of(p.mark);
+        unanswered.statuses := array_replace(unanswered.statuses, 'parked', 'queued');  -- Or readers would hear that it was parked.
+        PERFORM mailer.close_attempt(p, unanswered);
         p := NULL;
     END IF;
     SELECT * INTO a FROM mailer.attempt WHERE token = delivery_token AND outbox_id = (locked.m).id;
@@ -95,9 +98,9 @@ BEGIN
         END IF;
         CONTINUE WHEN report.kind = 'accepted' AND NOT tried.unsettled;
         -- A complaint that hides who made it is from the only recipient.
-        report.recipient := CASE WHEN report.kind = 'complained' AND report.recipient IS NULL AND tried.recipients = 1
+        report.recipient := mailer.normal_address(CASE WHEN report.kind = 'complained' AND report.recipient IS NULL AND tried.recipients = 1
             THEN (SELECT normal FROM mailer.addressee WHERE outbox_id = tried.id AND slot = tried.first_slot)
-            ELSE mailer.normal_address(report.recipient) END;
+            ELSE report.recipient END);
         IF report.kind IN ('bounced', 'complained') AND NOT EXISTS (
             SELECT FROM mailer.addressee WHERE normal = report.recipient AND outbox_id = tried.id
         ) THEN
@@ -118,6 +121,7 @@ BEGIN
         CONTINUE WHEN report.kind = 'accepted';
         is_new := false;
         FOR news IN SELECT * FROM mailer.news_in(report) LOOP
+            PERFORM mailer.announce_report(report, news.message, news.slot);
             INSERT INTO mailer.event (outbox_id, slot, token, kind, no_such_address, at, source, detail)
             VALUES (news.message, news.slot, report.token, report.kind, report.no_such_address,
                 report.at, report.source, report.detail)

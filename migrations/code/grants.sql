@@ -8,9 +8,10 @@ UNION ALL
 SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, c.oid::regclass::text FROM pg_class c
 WHERE relnamespace = 'mailer'::regnamespace AND relkind IN ('r', 'v', 'S') AND (
     relname IN (SELECT name FROM mailer.installed_code) OR relname IN (
-        'access', 'action', 'alert', 'attempt', 'census', 'connection_share', 'event', 'identity', 'installed_code',
-        'migration', 'outbox', 'outbox_id_seq', 'pace', 'pause', 'pending', 'recipient', 'resumes', 'roll_call',
-        'roll_call_id_seq', 'schema_version', 'setting', 'summary', 'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
+        'access', 'action', 'alert', 'attempt', 'census', 'connection_share', 'event', 'feed', 'feed_position_seq',
+        'feed_reader', 'feed_reader_id_seq', 'identity', 'installed_code', 'migration', 'outbox', 'outbox_id_seq', 'pace',
+        'pause', 'pending', 'recipient', 'resumes', 'roll_call', 'roll_call_id_seq', 'schema_version',
+        'setting', 'summary', 'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
 
 -- Makes a role's privileges what `mailer.access` says.
 CREATE FUNCTION mailer.apply_access(who name) RETURNS void LANGUAGE plpgsql SET client_min_messages = warning AS $$
@@ -34,8 +35,8 @@ BEGIN
                 'mailer.actions, mailer.events, mailer.transitions, mailer.searchable, mailer.visible_recipient'),
             ('{queue,operator}', 'SELECT, INSERT, DELETE ON mailer.suppressions'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.cancel, mailer.retry, mailer.resend_anyway, mailer.confirm, '
-                'mailer.discard, mailer.park, mailer.act, mailer.fits, mailer.refusal, '
-                'mailer.record_acceptance, mailer.forget_census'),
+                'mailer.discard, mailer.park, mailer.act, mailer.fits, mailer.refusal, mailer.record_acceptance, '
+                'mailer.forget_census, mailer.forget, mailer.subscribe, mailer.unsubscribe, mailer.take_outcomes'),
             ('{operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient, mailer.attempt'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying, mailer.attempts_reaching'),
             ('{operator,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings, '
@@ -60,7 +61,8 @@ BEGIN
     GRANT EXECUTE ON FUNCTION mailer.enqueue, mailer.attachment, mailer.queue_for, mailer.trimmed, mailer.repeated_message,
         mailer.queues_of, mailer.planned_as_confined, mailer.domains_of, mailer.check_senders, mailer.caller,
         mailer.normal_address, mailer.read_address, mailer.read_any_address, mailer.read_element, mailer.names_nobody,
-        mailer.as_it_stands, mailer.address_set, mailer.subject_of, mailer.start_of TO PUBLIC;
+        mailer.as_it_stands, mailer.address_set, mailer.subject_of, mailer.start_of, mailer.digest_of,
+        mailer.forgotten_address TO PUBLIC;
 
     -- Not before the first application is confined: row-level security rules out COPY, and barriers slow joins.
     IF NOT EXISTS (SELECT FROM mailer.access WHERE kind IN ('queue', 'from'))
@@ -145,12 +147,13 @@ BEGIN
     END LOOP;
     PERFORM mailer.apply_common_access();
     PERFORM mailer.apply_access(who);
+    UPDATE mailer.feed_reader SET own_queues = mailer.queues_of(rolname) FROM pg_roles WHERE rolname = role;
 
     SELECT rolname INTO unconfined FROM pg_roles r JOIN mailer.access ON role = rolname AND kind IN ('queue', 'from')
     WHERE pg_has_role(r.oid, who, 'USAGE') AND (rolbypassrls
         OR has_table_privilege(r.oid, 'mailer.attempt', 'SELECT, INSERT, UPDATE, DELETE')
         OR has_table_privilege(r.oid, 'mailer.outbox', 'SELECT, UPDATE, TRUNCATE, TRIGGER')
-        OR EXISTS (SELECT FROM unnest('{pending, recipient, summary, action, event}'::text[]) name
+        OR EXISTS (SELECT FROM unnest('{pending, recipient, summary, action, event, feed}'::text[]) name
                    WHERE has_any_column_privilege(r.oid, 'mailer.' || name, 'SELECT')));
     IF FOUND AND NOT revoke THEN
         RAISE EXCEPTION '% cannot be confined: it reaches all mail as an operator, or through BYPASSRLS, '

@@ -1,6 +1,7 @@
 -- Idempotency keys: when a new message may take one over, and what counts as a repeat.
 
 -- Whether a message has ended, was cancelled or expired for somebody, and nobody can have got it.
+-- One that `forget` stopped keeps its key, so that a repeat does not bring the person back.
 CREATE FUNCTION mailer.reached_nobody(message bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     -- A row that this same statement has inserted has no summary, and as yet no recipients either.
@@ -8,8 +9,15 @@ BEGIN
         RETURN false;
     END IF;
     RETURN NOT EXISTS (SELECT FROM mailer.pending WHERE id = message) AND (
-        SELECT bool_or(status IN ('cancelled', 'expired')) AND NOT bool_or(mailer.may_have_arrived(message, slot))
+        SELECT bool_or(status IN ('cancelled', 'expired')) AND NOT bool_or(cause IS NOT DISTINCT FROM 'forgotten' OR mailer.may_have_arrived(message, slot))
         FROM mailer.recipient WHERE outbox_id = message);
+END $$;
+
+-- Only the key's index gives this order. While the statistics say "empty", the queue's would look as good.
+-- After `=`, the planner would drop the order.
+CREATE FUNCTION mailer.key_holder(in_queue text, key text) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT id FROM mailer.outbox WHERE queue = in_queue AND idempotency_key BETWEEN key AND key ORDER BY idempotency_key LIMIT 1);
 END $$;
 
 -- Takes the new row's key from a message that reached nobody. The unique index then decides among concurrent INSERTs.
@@ -18,17 +26,16 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    holder bigint;
+    holder bigint := mailer.key_holder(NEW.queue, NEW.idempotency_key);
     held text;
 BEGIN
-    -- Only the key's index gives this order. While the statistics say "empty", the queue's would look as good.
-    -- After `=`, the planner would drop the order.
-    SELECT id INTO holder FROM mailer.outbox
-    WHERE queue = NEW.queue AND idempotency_key BETWEEN NEW.idempotency_key AND NEW.idempotency_key
-    ORDER BY idempotency_key LIMIT 1;
-    IF NOT FOUND THEN
+    IF holder IS NULL AND NEW.idempotency_key ~ '[@%=]' THEN  -- If it holds an address, `forget` may have left only its digest.
+        holder := mailer.key_holder(NEW.queue, mailer.digest_of(NEW.idempotency_key));
+    END IF;
+    IF holder IS NULL THEN
         RETURN NEW;
     ELSIF NOT mailer.reached_nobody(holder) THEN
+        NEW.idempotency_key := coalesce((SELECT idempotency_key FROM mailer.outbox WHERE id = holder), NEW.idempotency_key);
         RETURN NEW;
     END IF;
     SELECT idempotency_key INTO held FROM mailer.outbox WHERE id = holder FOR UPDATE;
@@ -38,6 +45,7 @@ BEGIN
     -- Under REPEATABLE READ a second look shows nothing new. This fails instead, if the message has changed.
     PERFORM FROM mailer.summary WHERE id = holder FOR SHARE;
     IF mailer.reached_nobody(holder) THEN
+        PERFORM mailer.allow_update(holder);
         UPDATE mailer.outbox SET idempotency_key = NULL WHERE id = holder;
         INSERT INTO mailer.action (outbox_id, recipients, action, actor, reason)
         VALUES (holder, 0, 'key_reused', mailer.caller(), format('message %s took its key', NEW.id));
@@ -64,7 +72,11 @@ BEGIN
         SELECT id, to_addrs || cc_addrs || bcc_addrs INTO holder, theirs FROM mailer.enqueued
         WHERE queue || '' = in_queue AND idempotency_key = key;  -- As `outbox_by_own_key` spells it.
     END IF;
-    IF theirs <> recipients AND mailer.address_set(theirs) <> mailer.address_set(recipients) THEN
+    IF holder IS NULL AND key NOT LIKE '%@forgotten.invalid' THEN
+        RETURN mailer.repeated_message(in_queue, mailer.digest_of(key), recipients);
+    ELSIF '(forgotten)' = ANY(theirs) THEN  -- Who that was cannot be compared.
+        RETURN holder;
+    ELSIF theirs <> recipients AND mailer.address_set(theirs) <> mailer.address_set(recipients) THEN
         RAISE EXCEPTION 'mailer.outbox: this idempotency_key belongs to message %, which has other recipients', holder
             USING ERRCODE = 'unique_violation', HINT = 'Give each message a key of its own.';
     END IF;

@@ -94,10 +94,11 @@ BEGIN
         USING ERRCODE = 'feature_not_supported', HINT = 'Cancel it with mailer.cancel(id, reason), and insert a new one.';
 END $$;
 
--- Two UPDATEs are allowed: retention's, which erases the content, and that of the trigger `free_key`.
+-- Our own functions call this before they erase a part of a message.
+CREATE FUNCTION mailer.allow_update(message bigint) RETURNS text LANGUAGE sql RETURN set_config('mailer.erasing', message::text, true);
+
 CREATE TRIGGER refuse_update BEFORE UPDATE ON mailer.outbox FOR EACH ROW
-WHEN ((NEW.size IS NOT NULL OR OLD.size IS NULL)
-    AND NOT (OLD.idempotency_key IS NOT NULL AND NEW.idempotency_key IS NULL AND pg_trigger_depth() > 0))
+WHEN (current_setting('mailer.erasing', true) IS DISTINCT FROM OLD.id::text)
 EXECUTE FUNCTION mailer.refuse_update();
 
 CREATE FUNCTION mailer.after_delete() RETURNS trigger
@@ -106,7 +107,7 @@ SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cach
 AS $$
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
-        TRUNCATE mailer.pending, mailer.recipient, mailer.attempt, mailer.summary, mailer.action, mailer.event;
+        TRUNCATE mailer.pending, mailer.recipient, mailer.attempt, mailer.summary, mailer.action, mailer.event, mailer.feed;
     ELSE
         DELETE FROM mailer.pending WHERE id = OLD.id;  -- first: it waits for a worker that is writing
         DELETE FROM mailer.recipient WHERE outbox_id = OLD.id;
@@ -114,6 +115,8 @@ BEGIN
         DELETE FROM mailer.summary WHERE id = OLD.id;
         DELETE FROM mailer.action WHERE outbox_id = OLD.id;
         DELETE FROM mailer.event WHERE outbox_id = OLD.id;
+        -- To wait for a reader could deadlock. A row that it gives back is dropped when it is taken again.
+        DELETE FROM mailer.feed WHERE ctid = ANY(ARRAY(SELECT ctid FROM mailer.feed WHERE outbox_id = OLD.id FOR UPDATE SKIP LOCKED));
     END IF;
     RETURN NULL;
 END $$;

@@ -47,7 +47,7 @@ BEGIN
         END IF;
         UPDATE mailer.recipient
         SET status = o.statuses[i], cause = o.causes[i], token = p.token, tries = tries + 1,
-            reply = CASE WHEN o.statuses[i] = 'failed' THEN mailer.last_word(p.id, slot, o.replies[i]) ELSE o.replies[i] END
+            reply = CASE WHEN o.statuses[i] IN ('failed', 'cancelled') THEN mailer.last_word(p.id, slot, o.replies[i]) ELSE o.replies[i] END
         WHERE outbox_id = p.id AND slot BETWEEN o.slots[first] AND o.slots[i] AND (status = 'queued' OR o.statuses[i] = 'sent');
         first := i + 1;
     END LOOP;

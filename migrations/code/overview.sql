@@ -119,5 +119,6 @@ BEGIN
             SELECT to_jsonb(c) - '{known, awaited}'::text[] FROM mailer.roll_call c
             WHERE mailer.is_news(c) ORDER BY id DESC LIMIT 1),
         'workers', (SELECT coalesce(jsonb_agg(to_jsonb(w) - 'report' || w.report ORDER BY started_at), '[]') FROM mailer.live_workers w),
+        'readers', mailer.describe_readers(),
         'pauses', (SELECT coalesce(jsonb_agg(p ORDER BY at), '[]') FROM mailer.pause p));
 END $$;

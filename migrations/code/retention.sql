@@ -1,4 +1,4 @@
--- Erasing old mail, and suppressions that have ended.
+-- Erasing old mail, outcomes that nobody took, and suppressions that have ended.
 
 -- Deletes mail whose history is past its retention, and erases the content of mail whose content is.
 -- It does a batch of up to `most` at each step, and tells whether there may be `more`.
@@ -10,7 +10,10 @@ DECLARE
     step record;
     message bigint;
 BEGIN
-    SELECT 0, 0 INTO erased, deleted;
+    SELECT 0, 0, mailer.prune_feed(most) >= most INTO erased, deleted, more;
+    IF more THEN  -- Those that are left would hold their messages back.
+        RETURN;
+    END IF;
     DELETE FROM mailer.suppressions WHERE queue = '' AND no_such_address AND address = ANY(ARRAY(
         SELECT address FROM mailer.suppressions WHERE queue = '' AND no_such_address AND created_at <= mailer.dead_addresses_since()
         ORDER BY created_at LIMIT most FOR UPDATE SKIP LOCKED));
@@ -23,8 +26,12 @@ BEGIN
     LOOP
         FOR message IN
             SELECT o.id FROM (
-                SELECT id FROM mailer.summary WHERE NOT (waiting OR parked OR failed)
-                    AND pruned = step.pruned AND changed_at < step.before ORDER BY changed_at) s,
+                SELECT id FROM mailer.summary s WHERE NOT (waiting OR parked OR failed)
+                    AND pruned = step.pruned AND changed_at < step.before
+                    -- A late bounce has its own time in which to be taken.
+                    AND NOT (step.whole AND EXISTS (
+                        SELECT FROM mailer.feed WHERE outbox_id = s.id AND reader IN (SELECT id FROM mailer.feed_reader) OFFSET 0))
+                ORDER BY changed_at) s,
                 LATERAL (SELECT id FROM mailer.outbox WHERE id = s.id FOR UPDATE SKIP LOCKED) o
             LIMIT most
         LOOP
@@ -35,6 +42,7 @@ BEGIN
                 DELETE FROM mailer.outbox WHERE id = message;
                 deleted := deleted + 1;
             ELSE
+                PERFORM mailer.allow_update(message);
                 UPDATE mailer.summary SET pruned = true, was_list_mail = mailer.is_list_mail(message) WHERE id = message;
                 UPDATE mailer.outbox SET size = NULL, text_body = NULL, html_body = NULL, headers = NULL,
                     attachments = NULL, raw = NULL, subject = coalesce(subject, mailer.subject_of(raw))

@@ -58,7 +58,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT s FROM mailer.suppressions s
-        WHERE queue = ANY(ARRAY['', in_queue]) AND address = normal
+        WHERE queue = ANY(ARRAY['', in_queue]) AND address = ANY(ARRAY[normal, mailer.digest_of(normal)])  -- as `forget` leaves it
             AND (NOT no_such_address OR created_at > mailer.dead_addresses_since())
             AND (NOT only_lists OR mailer.is_list_mail(message))
         LIMIT 1);

@@ -37,6 +37,8 @@ HARMLESS = {
     "as_it_stands",
     "names_nobody",
     "forget_census",
+    "digest_of",
+    "forgotten_address",
 }
 INSERT = """INSERT INTO mailer.outbox (from_addr, to_addrs, text_body{})
     VALUES ('a@b.example', '{{c@d.example}}', 'Hi'{})"""
@@ -107,6 +109,7 @@ async def test_nothing_in_the_schema_shows_or_changes_anothers_mail(db, shop, th
         )
 
         assert {row[0] for row in await session.fetch(CALLABLE)} == HARMLESS | ACTIONS | {
+            *("forget", "subscribe", "unsubscribe", "take_outcomes"),
             "act",
             "fits",
             "refusal",

@@ -48,7 +48,7 @@ class Result:
         return self.tally.kept / self.tally.seconds
 
 
-async def measure(kind, scenario, postgres, connections, messages=None, queues=1, prepare=None):
+async def measure(kind, scenario, postgres, connections, messages=None, queues=1, prepare=None, finish=None):
     messages = messages or scenario.messages[kind]
     async with (
         running_sink(scenario.delay, scenario.pipelining) as sink,
@@ -66,6 +66,8 @@ async def measure(kind, scenario, postgres, connections, messages=None, queues=1
             for then, now in zip(before, _cpu(system), strict=True)
         ]
         await system.until_finished()
+        if finish:
+            await finish()
         tally = await sink.finish()
         check_arrivals(system, tally, messages)
         if kind is Mailer and (sent := await system.sent()) != messages:

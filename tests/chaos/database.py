@@ -7,7 +7,7 @@ import asyncpg
 
 from tests.support.database import Database
 
-_DOWN = (
+DOWN = (
     OSError,
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,
@@ -39,7 +39,7 @@ class PatientDatabase(Database):
         while True:
             try:
                 return await super().fetch(query, *args)
-            except _DOWN:
+            except DOWN:
                 await asyncio.sleep(0.05)
 
     async def column(self, query, *args):

@@ -19,6 +19,7 @@ from tests.chaos.failovers import Failovers
 from tests.chaos.fleet import PATIENCE_SECONDS, WORKERS, Fleet
 from tests.chaos.judge import Evidence, judge
 from tests.chaos.person import ACTIONS, Operator
+from tests.chaos.readers import Readers
 from tests.chaos.relay import Relay
 from tests.support.proxy import DatabaseLink
 from tests.support.workers import Workers
@@ -67,14 +68,16 @@ class Run:
         self._happened = relay.happened
         self._application = application
         self._failovers = failovers
+        self._readers = Readers(database, self._random("readers"))
         self._under_way = {}  # The fault that each lane is at, and since when.
 
     async def play(self, *, only_failovers):
         lanes = self._plan()
         if only_failovers:
             lanes = {"postgres": [fault for fault in lanes["postgres"] if fault[0] == "lossy_failover"]}
+        await self._readers.subscribe()
         await self._application.keep_ahead()
-        work = asyncio.create_task(self._work(lanes))
+        work = asyncio.create_task(self._work_and_read(lanes))
         try:
             broken = await self._watch(work)
         finally:
@@ -91,7 +94,9 @@ class Run:
         )
         # The other rules hold only once the workers have had their last word.
         broken += [found for found in judge(evidence) if not work.cancelled() or found[0] == "duplicate"]
+        broken += [] if work.cancelled() else await self._readers.broken()
         counts = self._count(evidence)
+        counts.update(await self._readers.counts())
         kinds = {name for faults in lanes.values() for name, _ in faults} | {"pipelining", "lockstep"}
         broken += [("fault did not happen", k) for k in sorted(kinds) if self._happened[k] < _AT_LEAST]
         return Result(counts, self._happened, broken)
@@ -124,6 +129,10 @@ class Run:
         for faults in lanes.values():
             random.shuffle(faults)
         return lanes
+
+    async def _work_and_read(self, lanes):
+        async with self._readers.running():
+            await self._work(lanes)
 
     async def _work(self, lanes):
         await self._fleet.start(*range(WORKERS))

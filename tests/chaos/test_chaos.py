@@ -9,6 +9,7 @@ async def test_the_promises_hold_through_every_kind_of_fault():
 
     assert result.broken == []
     assert result.counts["sent"] > 0.9 * result.counts["recipients"]
+    assert result.counts["corrections_heard"] and result.counts["takes_upset"]
 
 
 @pytest.mark.timeout(300)

@@ -6,6 +6,7 @@ from time import monotonic
 from mailer.message import BadAddress, BadMessage, compose
 from mailer.message.address import normal_spec
 from mailer.message.envelope import envelope_recipient, envelope_sender
+from mailer.message.guard import CAUSE, Guard
 from mailer.policy.backoff import Backoff
 from mailer.policy.outcome import Answer, Fate, Outcome, decide
 from mailer.policy.replies import Meaning, Reply, Rule, Stage, fingerprint, judge
@@ -19,10 +20,11 @@ _NO_FINAL_REPLY = "no final reply"
 WORKER_LOST = Answer(
     Fate.IN_DOUBT, "the worker went away before the relay's answer was recorded", _NO_FINAL_REPLY
 )
+_WITHHELD = Answer(Fate.WITHHELD, "the worker's MAILER_ONLY_TO does not name this address", CAUSE)
 
 
 class Attempt:
-    def __init__(self, claim: Claim, rules: Sequence[Rule], backoff: Backoff) -> None:
+    def __init__(self, claim: Claim, rules: Sequence[Rule], backoff: Backoff, guard: Guard | None) -> None:
         self.claim = claim
         self.started_at = monotonic()
         self.transaction: Transaction | None = None
@@ -31,6 +33,8 @@ class Attempt:
         self._subject: str | None = None
         self._rules = rules
         self._backoff = backoff
+        self._guard = guard
+        self._redirected: dict[int, str] = {}  # By slot, where the guard sends it.
         self._slots: list[list[int]] = []  # For each RCPT, the recipients that it serves.
         self._unsendable: dict[int, Answer] = {}
 
@@ -67,7 +71,7 @@ class Attempt:
         content = mail.content
         self._subject = content.subject
         if not (content.text_body or content.html_body or content.attachments or content.raw):
-            return self.fail("its content was erased by retention", "content erased")
+            return self.fail("its content was erased", "content erased")
         recipients = self._recipients(mail, offers)
         if not recipients:
             return
@@ -99,9 +103,14 @@ class Attempt:
                 address = envelope_recipient(mail.addresses[slot - 1] or "", judged, offers.utf8)
             except BadAddress as error:
                 self._unsendable[slot] = Answer(Meaning.FATAL, storable(str(error)), "bad address")
-            else:
-                # Two spellings of one address share one RCPT, and so one copy and one fate.
-                by_address.setdefault(normal_spec(address), (address, []))[1].append(slot)
+                continue
+            if not (target := self._guard.target(address) if self._guard else address):
+                self._unsendable[slot] = _WITHHELD
+                continue
+            if target != address:
+                self._redirected[slot] = target
+            # Two spellings of one address share one RCPT, and so one copy and one fate.
+            by_address.setdefault(normal_spec(target), (target, []))[1].append(slot)
         batch = list(by_address.values())
         if stopped := self.claim.stopped_slots:  # They are left for a later attempt.
             batch = [(address, slots) for address, slots in batch if not stopped.issuperset(slots)]
@@ -160,6 +169,11 @@ class Attempt:
             stage = Stage.DOT.value
             replies = zip(self._slots, self.transaction.rcpt_replies, strict=True)
             reached = [slot for slots, reply in replies if reply.code < 400 for slot in slots]
+        if self._redirected:
+            answers = dict(answers)
+            for slot in answers.keys() & self._redirected:
+                reply = f"{answers[slot].reply} (redirected to {self._redirected[slot]})"
+                answers[slot] = answers[slot]._replace(reply=reply)
         return decide(self.claim, answers, reached, stage, self._backoff)
 
     def _answer(self, stage: Stage, reply: Reply) -> Answer:

@@ -55,7 +55,7 @@ def assemble(
     share = ConnectionShare(name, limit.most, settings.lease_seconds, claims, share_outage)
     rates = RateLimits(name, reporter)
     dialer = Dialer(name, Connector(name, relay), limit, settings.rules, reporter, wake)
-    preparer = Preparer(settings.rules, backoff, relay.provider, loader, reporter)
+    preparer = Preparer(settings.rules, backoff, relay.provider, settings.guard, loader, reporter)
     recorder = Recorder(name, health, lanes, rates, commits, reporter, wake)
     pool = Pool(relay, dialer, limit, share, rates, health, preparer, recorder, memory, commits, tasks, wake)
     feeder = Feeder(name, pool, health, rates, recorder, commits, claims)

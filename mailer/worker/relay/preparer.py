@@ -6,6 +6,7 @@ from time import monotonic
 from uuid import UUID
 
 from mailer.message import BadMessage
+from mailer.message.guard import Guard
 from mailer.policy.backoff import Backoff
 from mailer.policy.outcome import Fate
 from mailer.policy.replies import Rule
@@ -24,12 +25,14 @@ class Preparer:
         rules: Sequence[Rule],
         backoff: Backoff,
         provider: str | None,
+        guard: Guard | None,
         loader: Loader,
         reporter: Reporter,
     ) -> None:
         self._rules = rules
         self._backoff = backoff
         self._provider = provider
+        self._guard = guard
         self._loader = loader
         self._reporter = reporter
         self._ahead: dict[UUID, tuple[Offers, Attempt]] = {}  # Of mail that still waits for a connection.
@@ -67,7 +70,7 @@ class Preparer:
         return row is not None
 
     def _attempt_at(self, claim: Claim, offers: Offers) -> Attempt:
-        attempt = Attempt(claim, self._rules, self._backoff)
+        attempt = Attempt(claim, self._rules, self._backoff, self._guard)
         if claim.row:
             self._compose(attempt, claim.row, offers, asyncio.get_running_loop())
         return attempt

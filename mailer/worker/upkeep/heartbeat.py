@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from time import monotonic
 
-from mailer.policy.routing import Routes
+from mailer.config import Settings
 from mailer.store.database import DatabaseError
 from mailer.store.overview import Presence
 from mailer.worker.outage import Outage
@@ -21,17 +21,13 @@ _BEAT_EVERY = 5.0
 
 class Heartbeat:
     def __init__(
-        self,
-        witness: Witness,
-        routes: Routes,
-        relays: Sequence[RelayStatus],
-        overdue_seconds: float,
-        outage: Outage,
+        self, witness: Witness, settings: Settings, relays: Sequence[RelayStatus], outage: Outage
     ) -> None:
         self._witness = witness
-        self._routes = routes
+        self._routes = settings.routes
         self._relays = relays
-        self._overdue_seconds = overdue_seconds
+        self._overdue_seconds = settings.overdue_seconds
+        self._guard = str(settings.guard) if settings.guard else None
         self._outage = outage
         self._version = version("mailer")
         self._reported: Presence | None = None
@@ -53,6 +49,7 @@ class Heartbeat:
             [holdup for relay in self._relays for holdup in relay.holdups()],
             self._routes,
             self._overdue_seconds,
+            self._guard,
         )
         beat = presence != self._reported or monotonic() >= self._beat_at
         more = await self._witness.check_in(presence, beat=beat)

@@ -1,0 +1,172 @@
+-- Erasing one person.
+
+-- The digest of what must go on being recognised: a suppressed address, or a key. It has the form of an address.
+CREATE FUNCTION mailer.digest_of(value text) RETURNS text LANGUAGE sql STABLE
+RETURN encode(sha256(convert_to(value, 'UTF8')), 'hex') || '@forgotten.invalid';
+
+CREATE FUNCTION mailer.forgotten_address(address text) RETURNS text LANGUAGE sql STABLE
+RETURN mailer.digest_of(mailer.normal_address(address));
+
+-- The wider pattern, unless the message is to or from somebody whose address ends like this one.
+CREATE FUNCTION mailer.pattern_in(m mailer.outbox, patterns mailer.patterns) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN mailer.without(concat_ws(' ', m.from_addr, m.reply_to, m.to_addrs, m.cc_addrs, m.bcc_addrs), (patterns).whole)
+    ~ (patterns).joined THEN (patterns).whole ELSE (patterns).joined END;
+
+-- It reads all the mail of these queues, or of all. JSON's escapes are blanked, so that they do not join a word.
+CREATE FUNCTION mailer.messages_naming(patterns mailer.patterns, queues text[]) RETURNS bigint[] LANGUAGE plpgsql STABLE
+SET standard_conforming_strings = on AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT id FROM mailer.outbox o WHERE CASE WHEN (queue = ANY(queues)) IS NOT FALSE THEN concat_ws(E'\n',
+            from_addr, reply_to, envelope_from, array_to_string(to_addrs || cc_addrs || bcc_addrs, E'\n'), subject, text_body,
+            html_body, encode(raw, 'escape'), tag, idempotency_key, message_id_header,
+            regexp_replace(concat(headers, metadata, (SELECT jsonb_agg(a - 'content') FROM jsonb_array_elements(attachments) a),
+                (SELECT mark FROM mailer.pending WHERE id = o.id)), '\\.', ' ', 'g'),
+            (SELECT string_agg(reply, E'\n') FROM mailer.recipient WHERE outbox_id = o.id),
+            (SELECT string_agg(reply, E'\n') FROM mailer.attempt WHERE outbox_id = o.id),
+            (SELECT string_agg(concat_ws(E'\n', source, detail), E'\n') FROM mailer.event WHERE outbox_id = o.id),
+            (SELECT string_agg(concat_ws(E'\n', actor, reason), E'\n') FROM mailer.action WHERE outbox_id = o.id)
+        ) ~ patterns.whole OR CASE WHEN concat_ws(' ', tag, idempotency_key, message_id_header, metadata) ~ patterns.joined
+            THEN mailer.pattern_in(o, patterns) = patterns.joined END END);
+END $$;
+
+-- Locks these messages at a moment when none awaits a final reply, which could quote the address afterwards.
+CREATE FUNCTION mailer.lock_at_rest(ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    until constant timestamptz := clock_timestamp() + interval '10 seconds';
+    busy bigint;
+BEGIN
+    LOOP
+        BEGIN
+            PERFORM mailer.lock_together(ids);
+            SELECT min(id) FILTER (WHERE mark IS NOT NULL AND lease_until > clock_timestamp()) INTO busy
+            FROM (SELECT * FROM mailer.pending WHERE id = ANY(ids) FOR UPDATE) p;
+            EXIT WHEN busy IS NULL;
+            RAISE SQLSTATE 'ML003';  -- Leaving the block by an error gives its locks back.
+        EXCEPTION WHEN SQLSTATE 'ML003' THEN
+            PERFORM pg_sleep(0.05);
+        END;
+        IF clock_timestamp() > until THEN
+            RAISE EXCEPTION 'mailer.forget: message % awaits the relay''s final reply. Nothing was erased: try again', busy
+                USING ERRCODE = 'object_in_use';
+        END IF;
+    END LOOP;
+END $$;
+
+-- Ends the person's part in a locked message: as a recipient, or all of it if they are its sender.
+-- Returns whether the message was to or from them.
+CREATE FUNCTION mailer.end_part_in(message bigint, person text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    why constant text := 'a person in it was forgotten';
+    locked constant record := mailer.lock_message(message);
+    is_sender constant boolean := (mailer.read_element((locked.m).from_addr, false)).normal = person;
+    slots constant integer[] := ARRAY(SELECT slot FROM mailer.addressee WHERE outbox_id = message AND normal = person);
+    count integer;
+BEGIN
+    PERFORM mailer.stop_unmarked(locked.p, why);  -- Its worker has the old content in hand.
+    IF (locked.p).mark IS NOT NULL THEN  -- Its worker is gone.
+        PERFORM mailer.close_attempt(locked.p, mailer.outcome_of((locked.p).mark));
+    END IF;
+    UPDATE mailer.recipient SET status = CASE WHEN status IN ('queued', 'cancelled') THEN 'cancelled' ELSE 'discarded' END,
+        cause = 'forgotten', reply = mailer.last_word(message, slot, why), token = NULL
+    WHERE outbox_id = message AND (is_sender OR slot = ANY(slots)) AND status IN ('queued', 'cancelled', 'parked', 'failed');
+    GET DIAGNOSTICS count = ROW_COUNT;
+    UPDATE mailer.recipient SET address = '(forgotten)', normal = NULL WHERE outbox_id = message AND slot = ANY(slots);
+    IF count > 0 THEN
+        PERFORM mailer.reconcile(locked.m);
+    END IF;
+    INSERT INTO mailer.action (outbox_id, recipients, action, actor, reason) VALUES (message, count, 'forget', mailer.caller(), why);
+    RETURN is_sender OR slots <> '{}';
+END $$;
+
+CREATE FUNCTION mailer.forget_in(message bigint, person text, patterns mailer.patterns) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    is_theirs constant boolean := mailer.end_part_in(message, person);
+    m mailer.outbox := (SELECT o FROM mailer.outbox o WHERE id = message);
+    pattern constant text := mailer.pattern_in(m, patterns);
+BEGIN
+    -- Content may say anything about them, in any encoding. So it stays only while somebody else may yet get it.
+    IF NOT EXISTS (
+        SELECT FROM mailer.recipient r WHERE outbox_id = message AND (status IN ('queued', 'parked', 'failed') OR mailer.is_revivable(r))
+    ) THEN
+        UPDATE mailer.summary SET pruned = true, was_list_mail = mailer.is_list_mail(message) WHERE id = message;
+        m.subject := CASE WHEN NOT is_theirs THEN coalesce(m.subject, mailer.subject_of(m.raw)) END;
+        SELECT NULL, NULL, NULL, NULL, NULL, NULL INTO m.size, m.text_body, m.html_body, m.headers, m.attachments, m.raw;
+    END IF;
+    IF NOT EXISTS (SELECT FROM mailer.recipient WHERE outbox_id = message AND address <> '(forgotten)') THEN
+        m.metadata := NULL;
+    END IF;
+    IF m.idempotency_key ~ pattern THEN  -- If a message has its digest already, that one keeps the key taken.
+        m.idempotency_key := CASE WHEN mailer.key_holder(m.queue, mailer.digest_of(m.idempotency_key)) IS NULL
+            THEN mailer.digest_of(m.idempotency_key) END;
+    END IF;
+    PERFORM mailer.allow_update(message);
+    UPDATE mailer.outbox SET size = m.size,
+        from_addr = CASE WHEN (mailer.read_element(from_addr, false)).normal = person THEN '(forgotten)'
+            ELSE mailer.without(from_addr, pattern) END,
+        envelope_from = CASE WHEN envelope_from !~ pattern THEN envelope_from END,
+        reply_to = CASE WHEN reply_to ~ pattern THEN mailer.trimmed(mailer.list_without(reply_to, pattern)) ELSE reply_to END,
+        to_addrs = mailer.elements_without(to_addrs, person, pattern), cc_addrs = mailer.elements_without(cc_addrs, person, pattern),
+        bcc_addrs = mailer.elements_without(bcc_addrs, person, pattern),
+        subject = mailer.without(m.subject, pattern), text_body = mailer.without(m.text_body, pattern),
+        html_body = mailer.without(m.html_body, pattern), raw = mailer.raw_without(m.raw, pattern),
+        headers = mailer.json_without(m.headers, pattern), metadata = mailer.json_without(m.metadata, pattern),
+        attachments = (SELECT jsonb_agg(a || mailer.json_without(a - 'content', pattern)) FROM jsonb_array_elements(m.attachments) a),
+        tag = mailer.without(tag, pattern),
+        message_id_header = CASE WHEN message_id_header ~ pattern
+            THEN '<' || mailer.digest_of(message_id_header) || '>' ELSE message_id_header END,
+        idempotency_key = m.idempotency_key
+    WHERE id = message;
+    UPDATE mailer.recipient SET address = mailer.without(address, pattern), normal = mailer.without(normal, pattern),
+        reply = mailer.without(reply, pattern)
+    WHERE outbox_id = message AND concat_ws(E'\n', address, reply) ~ pattern;
+    UPDATE mailer.pending SET lane = '', spared_for = NULL, sender = mailer.without(sender, pattern)
+    WHERE id = message AND concat_ws(E'\n', lane, spared_for, sender) ~ pattern;
+    UPDATE mailer.summary SET reply = mailer.without(reply, pattern) WHERE id = message;
+    UPDATE mailer.attempt SET reply = mailer.without(reply, pattern) WHERE outbox_id = message;
+    UPDATE mailer.event SET source = mailer.without(source, pattern), detail = mailer.without(detail, pattern) WHERE outbox_id = message;
+    UPDATE mailer.action SET actor = mailer.without(actor, pattern), reason = mailer.without(reason, pattern) WHERE outbox_id = message;
+    UPDATE mailer.feed SET reply = mailer.without(reply, pattern),
+        idempotency_key = CASE WHEN idempotency_key ~ pattern THEN mailer.digest_of(idempotency_key) ELSE idempotency_key END
+    WHERE outbox_id = message AND concat_ws(E'\n', reply, idempotency_key) ~ pattern;
+END $$;
+
+-- Returns how many messages it changed. A confined role reaches only its own queues.
+CREATE FUNCTION mailer.forget(address text) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    durable text := mailer.commit_durably();
+    person constant mailer.address := mailer.read_address(address, true);
+    queues constant text[] := mailer.queues_of(mailer.caller());
+    ids bigint[];
+    spellings text[];
+    patterns mailer.patterns;
+    pattern text;
+BEGIN
+    IF person.normal IS NULL THEN
+        RAISE EXCEPTION 'mailer.forget: give one address, as a@b or Name <a@b>' USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    SELECT array_agg(outbox_id), array_agg(lower(r.address)) INTO ids, spellings
+    FROM mailer.addressee a JOIN mailer.recipient r USING (outbox_id, slot)
+    WHERE a.normal = person.normal AND (queues IS NULL OR (SELECT queue FROM mailer.outbox WHERE id = outbox_id) = ANY(queues));
+    patterns := mailer.patterns_for(spellings || person.normal || lower(person.bare));
+    pattern := patterns.whole;
+    ids := ARRAY(SELECT DISTINCT unnest(ids || mailer.messages_naming(patterns, queues)) ORDER BY 1);
+    PERFORM mailer.lock_at_rest(ids);
+    PERFORM mailer.forget_in(id, person.normal, patterns) FROM unnest(ids) id WHERE EXISTS (SELECT FROM mailer.outbox o WHERE o.id = id.id);
+
+    WITH theirs AS (
+        DELETE FROM mailer.suppressions s WHERE s.address = person.normal AND (queue = ANY(queues)) IS NOT FALSE RETURNING *)
+    INSERT INTO mailer.suppressions (address, queue, only_lists, no_such_address, created_at)
+    SELECT mailer.digest_of(person.normal), queue, only_lists, no_such_address, created_at FROM theirs ON CONFLICT DO NOTHING;
+    UPDATE mailer.suppressions SET reason = left(mailer.without(reason, pattern), 1000)
+    WHERE CASE WHEN (queue = ANY(queues)) IS NOT FALSE THEN reason ~ pattern END;
+    IF queues IS NULL THEN
+        UPDATE mailer.pause SET actor = mailer.without(actor, pattern), reason = mailer.without(reason, pattern)
+        WHERE concat_ws(E'\n', actor, reason) ~ pattern;
+        UPDATE mailer.worker SET report = mailer.json_without(report, pattern) WHERE report <> mailer.json_without(report, pattern);
+    END IF;
+    RETURN cardinality(ids);
+END $$;
