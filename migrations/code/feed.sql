@@ -1,23 +1,36 @@
 -- The outcome feed. Each change is written for each reader that wants it, in the transaction that makes the change.
 -- A reader deletes what it takes, in its own transaction. A cursor on an id or a time would miss rows that commit late.
 
-CREATE FUNCTION mailer.announce(message bigint, slot integer, outcome text, cause text, reply text) RETURNS boolean
+-- Returns whether any reader wanted it.
+CREATE FUNCTION mailer.announce(message bigint, slot integer, outcome text, cause text, reply text, hints boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO mailer.feed (outbox_id, reader, slot, outcome, cause, reply, idempotency_key)
     SELECT o.id, r.id, slot, outcome, cause, reply, o.idempotency_key FROM mailer.feed_reader r, mailer.outbox o
     WHERE o.id = message AND outcome = ANY(r.outcomes)
         AND (o.queue = r.queue) IS NOT FALSE AND (o.queue = ANY(r.own_queues)) IS NOT FALSE;
-    IF FOUND AND mailer.may_notify() THEN
+    IF FOUND AND hints AND mailer.may_notify() THEN
         NOTIFY mailer_outcomes;
     END IF;
     RETURN FOUND;
 END $$;
 
-CREATE FUNCTION mailer.announce_status() RETURNS trigger LANGUAGE plpgsql AS $$
+-- A NOTIFY takes a global lock at commit, and wakes each reader. For mail that simply went, that would be at every
+-- commit. So workers call this when they check in, twice a second.
+CREATE FUNCTION mailer.hint_at_recent_outcomes() RETURNS void LANGUAGE plpgsql SET enable_sort = off AS $$
 BEGIN
-    IF EXISTS (SELECT FROM mailer.feed_reader WHERE NEW.status = ANY(outcomes) AND NEW.status <> OLD.status) THEN
-        PERFORM mailer.announce(NEW.outbox_id, NEW.slot, NEW.status, NEW.cause, NEW.reply);
+    PERFORM pg_notify('mailer_outcomes', '') FROM mailer.feed_reader r
+    WHERE (SELECT at FROM mailer.feed WHERE reader = r.id ORDER BY position DESC LIMIT 1) > now() - interval '2 seconds';
+END $$;
+
+CREATE FUNCTION mailer.announce_status() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    is_wanted boolean;
+BEGIN
+    SELECT true INTO is_wanted FROM mailer.feed_reader WHERE NEW.status = ANY(outcomes);
+    IF is_wanted AND NEW.status <> OLD.status THEN
+        is_wanted := mailer.announce(
+            NEW.outbox_id, NEW.slot, NEW.status, NEW.cause, NEW.reply, NEW.status <> 'sent' OR OLD.status <> 'queued');
     END IF;
     RETURN NULL;
 END $$;
@@ -27,7 +40,7 @@ CREATE TRIGGER announce_status AFTER UPDATE OF status ON mailer.recipient FOR EA
 -- For a report that is about to be recorded. Two sources may tell of one bounce, and a delivery may be reported after it.
 CREATE FUNCTION mailer.announce_report(report mailer.report, message bigint, recipient integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM mailer.announce(message, recipient, report.kind, CASE WHEN report.no_such_address THEN 'unknown user' END, report.detail)
+    PERFORM mailer.announce(message, recipient, report.kind, CASE WHEN report.no_such_address THEN 'unknown user' END, report.detail, true)
     WHERE EXISTS (SELECT FROM mailer.feed_reader) AND NOT EXISTS (
         SELECT FROM mailer.event WHERE outbox_id = message AND slot = recipient AND report.kind IN (kind, 'delivered'));
 END $$;

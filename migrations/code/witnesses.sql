@@ -96,6 +96,7 @@ BEGIN
     END IF;
     seen := ARRAY(SELECT id FROM mailer.worker w WHERE mailer.is_live(w, now()) OR seen_at >= last_beat);
     is_trusted := mailer.is_trusted();
+    PERFORM mailer.hint_at_recent_outcomes();
 END $$;
 
 -- One thing that a worker has committed: an outcome, or a mark whose outcome is still to come.
@@ -194,7 +195,7 @@ CREATE FUNCTION mailer.check_out(who uuid, last_beat timestamptz) RETURNS boolea
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    PERFORM mailer.commit_durably();
+    PERFORM mailer.commit_durably(), mailer.hint_at_recent_outcomes();
     UPDATE mailer.worker SET has_left = true WHERE id = who AND seen_at >= last_beat AND run = mailer.this_run();
     RETURN FOUND;
 END $$;

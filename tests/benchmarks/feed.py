@@ -25,8 +25,6 @@ async def read(url, messages):
             async with connection.transaction():
                 taken = await connection.fetch("SELECT * FROM mailer.take_outcomes('benchmark')")
             messages -= len(taken)
-            if len(taken) < 100:
-                await asyncio.sleep(PAUSE)
             if not taken:
                 await hint.wait()
 
@@ -67,8 +65,5 @@ def main(messages, rounds):
         asyncio.run(compare(postgres, messages, rounds))
 
 
-import os
-
-PAUSE = float(os.environ.get("PAUSE", 0))
 if __name__ == "__main__":
     main()

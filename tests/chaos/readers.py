@@ -23,7 +23,8 @@ FOR EACH ROW WHEN (NEW.status NOT IN (OLD.status, 'queued')) EXECUTE FUNCTION pu
 _TAKE = "INSERT INTO public.heard SELECT address, outcome FROM mailer.take_outcomes('chaos', $1)"
 _MISCOUNTED = """
 SELECT format('%s %s: heard %s times, happened %s', address, outcome, sum(heard), sum(1 - heard)) FROM (
-    SELECT address, outcome, 1 AS heard FROM public.heard UNION ALL SELECT address, outcome, 0 FROM public.changed
+    SELECT address, outcome, 1 AS heard FROM public.heard
+    UNION ALL SELECT address, outcome, 0 FROM public.changed
 ) both_sides GROUP BY address, outcome HAVING sum(heard) <> sum(1 - heard)"""
 _UNHEARD = """SELECT address FROM (
     SELECT address, status FROM mailer.recipients EXCEPT SELECT address, outcome FROM public.heard) missed"""

@@ -192,14 +192,19 @@ async def test_a_mistake_is_named(db, call, problem):
         await db.execute(f"SELECT mailer.{call}")
 
 
-async def test_a_listener_is_told_when_there_is_something_to_take(db, relay, workers):
+@pytest.mark.parametrize("way", ["cancel", "run", "drain"])
+async def test_a_listener_is_told_when_there_is_something_to_take(db, relay, workers, way):
     await subscribe(db)
-    heard = []
+    heard = set()
     async with db.connect() as listener:
-        await listener.add_listener("mailer_outcomes", lambda *given: heard.append(given[-1]))
-        await db.enqueue()
-        await workers.drain(relay)
-        await eventually(lambda: heard, [""])
+        await listener.add_listener("mailer_outcomes", lambda *given: heard.add(given[-1]))
+        if way == "cancel":
+            await cancelled(db, ANN)
+        else:
+            await db.enqueue()
+            workers.spawn("run", *["--drain"] * (way == "drain"), smtp_url=relay.url)
+        await eventually(lambda: heard, {""})
+    assert len(await take(db)) == 1
 
 
 async def test_a_reader_that_stops_is_shown_and_alerted_on_and_retention_bounds_its_backlog(
