@@ -3,13 +3,15 @@ BIN := .venv/bin
 UV ?= $(shell command -v uv || echo $(BIN)/uv)
 INSTALLED := .venv/.installed
 PEERS_INSTALLED := .venv/.installed-bench
+DJANGO_LTS := .venv/django-lts/.installed
+NODE_PG := .venv/node/.installed
 
-.PHONY: demo test fuzz lint bench chaos soak lock postgres
+.PHONY: demo test fuzz lint bench chaos soak lock postgres clients
 
 demo: postgres
 	@$(BIN)/mailer demo $(ARGS)
 
-test: postgres
+test: postgres clients
 	$(BIN)/pytest -n 4 -ra $(ARGS)
 
 # The property tests of our own parsers, with fresh random input. EXAMPLES is for each property.
@@ -49,6 +51,17 @@ $(INSTALLED): requirements.lock pyproject.toml | $(BIN)/pip
 
 $(PEERS_INSTALLED): $(INSTALLED)
 	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable ".[bench]"
+	@touch $@
+
+# What the tests run beside the packages in .venv: Django's LTS, and node-pg if there is a Node.js.
+clients: $(DJANGO_LTS) $(if $(shell command -v npm),$(NODE_PG))
+
+$(DJANGO_LTS): $(INSTALLED)
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) "django~=5.2.0"
+	@touch $@
+
+$(NODE_PG): | $(BIN)/pip
+	@npm install --silent --no-audit --no-fund --prefix $(@D) pg@8
 	@touch $@
 
 $(BIN)/pip:

@@ -1,9 +1,10 @@
 """The schema's version, and whether this mailer can work with the one in the database."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from mailer.errors import NoSchema, SchemaTooNew, SchemaTooOld
-from mailer.store.database import Connection, Database
+from mailer.store.database import Database
 
 # migrations/README.md says when to raise each of these.
 VERSION = 21  # The schema that this mailer installs.
@@ -11,6 +12,14 @@ NEEDED = 21  # The oldest schema that this mailer works with.
 OLDEST_SERVED = 21  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
 
 BASELINE = 13  # The first released schema. It has neither `oldest_served` nor the table `migration`.
+
+
+class Session(Protocol):
+    """What reading and changing the schema needs of a connection, whatever its driver."""
+
+    async def execute(self, statements: str, /) -> object: ...
+
+    async def fetch(self, query: str, /) -> Sequence[Any]: ...
 
 
 class Versions(NamedTuple):
@@ -32,14 +41,14 @@ def has_table(name: str) -> str:
     return f"EXISTS (SELECT FROM pg_tables WHERE schemaname = 'mailer' AND tablename = '{name}')"
 
 
-async def read(connection: Connection) -> Versions:
-    if not await connection.fetchval(f"SELECT {has_table('schema_version')}"):
+async def read(connection: Session) -> Versions:
+    if not await connection.fetch(f"SELECT 1 WHERE {has_table('schema_version')}"):
         return Versions(0, 0)
-    row = await connection.fetchrow(
+    rows = await connection.fetch(
         """SELECT version, coalesce((to_jsonb(v)->>'oldest_served')::integer, version)
            FROM mailer.schema_version v ORDER BY version DESC LIMIT 1"""
     )
-    return Versions(*row or (0, 0))
+    return Versions(*rows[0]) if rows else Versions(0, 0)
 
 
 async def require_usable(database: Database) -> Versions:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from mailer.store import schema
-from mailer.store.database import Connection
 from mailer.store.migrations import files
 from mailer.store.migrations.definitions import Definition
 
@@ -44,25 +43,25 @@ class State(NamedTuple):
     broken_indexes: Collection[str] = ()  # Left by a concurrent build that was interrupted.
 
 
-async def read(connection: Connection) -> State:
+async def read(connection: schema.Session) -> State:
     versions = await schema.read(connection)
     if not versions.version:
         return State()
     tables = versions.version
-    if await connection.fetchval(f"SELECT {schema.has_table('migration')}"):
-        tables = await connection.fetchval("SELECT max(version) FROM mailer.migration")
-    broken = await connection.fetchval(
-        """SELECT ARRAY(SELECT relname FROM pg_class c JOIN pg_index ON indexrelid = c.oid
-                        WHERE relnamespace = 'mailer'::regnamespace AND NOT indisvalid)"""
+    if await connection.fetch(f"SELECT 1 WHERE {schema.has_table('migration')}"):
+        [(tables,)] = await connection.fetch("SELECT max(version) FROM mailer.migration")
+    broken = await connection.fetch(
+        """SELECT relname FROM pg_class c JOIN pg_index ON indexrelid = c.oid
+           WHERE relnamespace = 'mailer'::regnamespace AND NOT indisvalid"""
     )
-    return State(versions, tables, await _code(connection, versions.version), broken)
+    return State(versions, tables, await _code(connection, versions.version), [name for (name,) in broken])
 
 
-async def _code(connection: Connection, version: int) -> dict[str, Installed]:
+async def _code(connection: schema.Session, version: int) -> dict[str, Installed]:
     """Only mailer's own. What users have added to the schema is never touched."""
     if version <= schema.BASELINE:
-        query = f"SELECT sql, NULL FROM {_CATALOG} WHERE name = ANY($1)"
-        rows = await connection.fetch(query, files.names_in_baseline())
+        names = ", ".join(f"'{name}'" for name in files.names_in_baseline())
+        rows = await connection.fetch(f"SELECT sql, NULL FROM {_CATALOG} WHERE name IN ({names})")
     else:
         rows = await connection.fetch(
             f"""SELECT sql, CASE WHEN fingerprint = {_FINGERPRINT} THEN digest END

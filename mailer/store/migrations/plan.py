@@ -17,6 +17,7 @@ BEGIN = [
     "SET LOCAL search_path = pg_catalog, pg_temp",
     "SET LOCAL client_min_messages = warning",
     "SET LOCAL statement_timeout = 0",
+    "SET LOCAL lock_timeout = '5s'",  # The holder may be an application that is waiting for this migration.
     "SET LOCAL idle_in_transaction_session_timeout = 0",
     locks.ONE_AT_A_TIME,
 ]
@@ -58,6 +59,21 @@ def steps(state: installed.State) -> list[Step]:
     if replacing or version < schema.VERSION:
         found.append(_change_code(replacing, _opening(version, tables), state))
     return found
+
+
+def install_if_missing() -> Step:
+    """For a database that cannot be looked at. It leaves a current schema alone, and refuses an older one."""
+    install = _install()
+    body = ";\n\n".join([*install.opening[len(BEGIN) :], *install.statements])
+    guarded = f"""DO $guard$ BEGIN
+    IF NOT {schema.has_table("schema_version")} THEN
+        EXECUTE $install${body}$install$;
+    ELSIF (SELECT coalesce(max(version), 0) FROM mailer.schema_version) < {schema.VERSION} THEN
+        RAISE 'the schema mailer needs an upgrade, which depends on what the database has: '
+            'run `mailer migrate`, or apply `mailer migrate --sql`, and then this again';
+    END IF;
+END $guard$"""
+    return Step(install.name, BEGIN, [], [guarded])
 
 
 def _install() -> Step:

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from time import monotonic
+from typing import Protocol
 
 from mailer.errors import MailerError
 from mailer.store.database import LOCK_NOT_AVAILABLE, Database, DatabaseError
 from mailer.store.migrations import installed, locks, plan
+from mailer.store.schema import Session
 
 _LONGEST_STEP = 86400.0  # An index on a large table can take hours.
 _PATIENCE = 120.0
@@ -24,6 +26,14 @@ _DEADLOCK = "40P01"
 _IN_USE = "2BP01"  # dependent_objects_still_exist
 
 
+class Server(Protocol):
+    """A source of connections that are in no transaction. One that met an error is not given out again."""
+
+    is_pooled: bool | None
+
+    def connection(self) -> contextlib.AbstractAsyncContextManager[Session]: ...
+
+
 async def migrate(
     url: str,
     *,
@@ -31,13 +41,27 @@ async def migrate(
     on_wait: Callable[[str], None] = lambda _: None,
     patience: float = _PATIENCE,
 ) -> None:
-    """Applies what is missing. A step that cannot get its locks is tried again, for `patience` seconds."""
-    with _advice(), contextlib.closing(Database(url, timeout=_LONGEST_STEP)) as database:
+    with contextlib.closing(Database(url, timeout=_LONGEST_STEP)) as database:
+        await apply_missing(
+            database, asyncio.sleep, on_applied=on_applied, on_wait=on_wait, patience=patience
+        )
+
+
+async def apply_missing(
+    database: Server,
+    sleep: Callable[[float], Awaitable[None]],
+    *,
+    on_applied: Callable[[str], None] = lambda _: None,
+    on_wait: Callable[[str], None] = lambda _: None,
+    patience: float = _PATIENCE,
+) -> None:
+    """A step that cannot get its locks is tried again, for `patience` seconds."""
+    with _advice():
         blocked_since, pause = None, _FIRST_PAUSE
         step = outdated = None
         while True:
             try:
-                for step in await _plan(database):
+                for step in await missing(database):
                     await _apply(database, step)
                     on_applied(step.name)
                     blocked_since, pause = None, _FIRST_PAUSE
@@ -48,7 +72,7 @@ async def migrate(
                     continue
                 if error.sqlstate == locks.ANOTHER_MIGRATE:
                     on_wait("another migrate is running")
-                    await asyncio.sleep(random.uniform(0, _FIRST_PAUSE))
+                    await sleep(random.uniform(0, _FIRST_PAUSE))
                     continue
                 if error.sqlstate not in (LOCK_NOT_AVAILABLE, _DEADLOCK):
                     raise
@@ -60,7 +84,7 @@ async def migrate(
                         "under way, or with the workers stopped"
                     ) from None
                 on_wait(error.problem)
-                await asyncio.sleep(pause)
+                await sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE)
 
 
@@ -69,22 +93,23 @@ async def script(url: str | None) -> str:
     if url is None:
         steps = plan.steps(installed.State())
     else:
-        with _advice(), contextlib.closing(Database(url)) as database:
-            steps = await _plan(database)
+        with contextlib.closing(Database(url)) as database:
+            steps = await missing(database)
     if not steps:
         return "-- The schema is up to date.\n"
     return _HOW_TO_APPLY + "".join(step.as_script() for step in steps)
 
 
-async def _plan(database: Database) -> list[plan.Step]:
-    async with database.connection() as connection:
-        await connection.execute(";".join(plan.BEGIN))
-        state = await installed.read(connection)
-        await connection.execute("COMMIT")
+async def missing(database: Server) -> list[plan.Step]:
+    with _advice():
+        async with database.connection() as connection:
+            await connection.execute(";".join(plan.BEGIN))
+            state = await installed.read(connection)
+            await connection.execute("COMMIT")
     return plan.steps(state)
 
 
-async def _apply(database: Database, step: plan.Step) -> None:
+async def _apply(database: Server, step: plan.Step) -> None:
     """The COMMIT is sent apart, so that a step that was interrupted never commits."""
     async with database.connection() as connection:
         await connection.execute(";".join(step.opening))
