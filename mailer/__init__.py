@@ -1,1 +1,5 @@
 """A transactional outbox for email, on PostgreSQL."""
+
+lazy from mailer.client import Attachment, enqueue
+
+__all__ = ["Attachment", "enqueue"]
