@@ -1,0 +1,56 @@
+"""From Django's EmailMessage to a row of the outbox."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, cast
+
+from django.core.mail import EmailMessage
+
+from mailer.client import Columns
+from mailer.django import mime, plain
+from mailer.intake.options import take_options
+from mailer.message import BadMessage
+
+
+def row_for(message: EmailMessage) -> Columns:
+    """Raises BadMessage for a bad X-Mailer header, and Django's own errors for what it would not write.
+
+    Lazy strings are read here, in the caller's language.
+    """
+    options, others = _split_headers(message.extra_headers)
+    message = copy.copy(message)
+    message.extra_headers = others
+    envelope = {
+        "from_addr": str(message.from_email),
+        "to_addrs": [str(each) for each in message.to if each],
+        "cc_addrs": [str(each) for each in message.cc if each] or None,
+        "bcc_addrs": [str(each) for each in message.bcc if each] or None,
+    }
+    # A subclass may add options as it writes the message.
+    content = plain.columns(message) or take_options(mime.as_bytes(message))
+    return cast(Columns, envelope | options | content)
+
+
+def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns that the X-Mailer headers set, and the other headers.
+
+    Django never sees the options, so they may be numbers, datetimes or None, and it cannot refold a key.
+    """
+    fields, others = [], {}
+    for name, value in headers.items():
+        if not name.lower().startswith("x-mailer-"):
+            others[name] = value
+        elif value is not None:
+            field = f"{name}: {value!s}"
+            if "\r" in field or "\n" in field:
+                raise BadMessage(f"{name}: it must not hold a line break")
+            fields.append(f"{field}\r\n")
+    if not fields:
+        return {}, others
+    options = take_options("".join(fields).encode())
+    if unknown := options.pop("raw"):  # A misspelt key would otherwise be sent on, and protect nothing.
+        raise BadMessage(
+            f"{unknown.partition(b':')[0].decode()} is not one of X-Mailer-Queue, X-Mailer-Idempotency-Key, "
+            "X-Mailer-Tag, X-Mailer-Priority and X-Mailer-Expires"
+        )
+    return options, others
