@@ -1,7 +1,9 @@
-"""The package's modules import each other in one direction only."""
+"""The package's modules import each other in one direction only, and an application loads few of them."""
 
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 import mailer
@@ -28,3 +30,27 @@ def test_the_policy_imports_nothing_that_does_input_or_output():
     used = set().union(*imports_of("policy").values())
     packages = {name.split(".")[1] for name in used if name.startswith("mailer.")}
     assert packages == {"policy", "parsing", "wording"}
+
+
+def loaded_by(code):
+    """The modules that it adds, apart from the standard library's."""
+    script = f"import sys; before = set(sys.modules); {code}; print(*set(sys.modules) - before)"
+    names = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    return {name for name in names if name.partition(".")[0] not in sys.stdlib_module_names}
+
+
+def test_the_client_loads_neither_the_worker_nor_a_driver():
+    client = {"mailer", "mailer.client", "mailer.client.columns", "mailer.client.drivers"}
+    assert loaded_by("from mailer import Attachment, enqueue") == client
+
+
+def test_the_command_does_not_load_the_client():
+    assert "mailer.client" not in loaded_by("import mailer.cli")
+
+
+def test_a_django_project_loads_neither_the_worker_nor_its_driver():
+    loaded = loaded_by(
+        "import django.conf; django.conf.settings.configure(INSTALLED_APPS=['mailer.django']); "
+        "django.setup(); from mailer.django import EmailBackend"
+    )
+    assert loaded.isdisjoint({"mailer.worker", "mailer.store", "asyncpg"})

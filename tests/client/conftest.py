@@ -1,0 +1,3 @@
+from tests.upgrade.conftest import old_db, schema_of
+
+__all__ = ["old_db", "schema_of"]
