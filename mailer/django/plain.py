@@ -63,6 +63,7 @@ def _text(value: object) -> str:
 def _header(value: object) -> str:
     text = _text(value)
     _require(text.isprintable() and len(text) <= _LONGEST_HEADER)
+    _require("=?" not in text)  # Django passes encoded words on, where the worker would show them as text.
     return text
 
 

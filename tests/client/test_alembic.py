@@ -7,6 +7,8 @@ import pytest
 
 from mailer.store import schema
 from tests.client.recipes import recipes, run
+from tests.support.database import Database
+from tests.support.pgbouncer import PgBouncer
 from tests.support.waiting import eventually
 from tests.upgrade import released
 
@@ -156,3 +158,18 @@ async def test_offline_it_installs_once_and_refuses_an_older_schema(
     await released.restore(postgres, empty_db.url)
     assert "needs an upgrade" in released.psql(postgres, empty_db.url, script, "-vON_ERROR_STOP=1").stderr
     assert await empty_db.fetchval(VERSION) == schema.BASELINE
+
+
+async def test_through_pgbouncer_it_leaves_no_setting_on_a_shared_connection(project, old_db, empty_db):
+    await empty_db.execute(f"ALTER DATABASE {empty_db.url.rpartition('/')[2]} SET statement_timeout = '77s'")
+    async with PgBouncer(empty_db.url) as pooler:
+        await project.create("psycopg", pooler.url)
+        project.add_step()
+
+        await project.alembic("upgrade", "head")
+
+        async with Database(pooler.url) as pooled:
+            for _ in range(6):  # It hands out its connections in turn.
+                unchanged = "SELECT WHERE current_setting('statement_timeout') = '77s'"
+                assert await pooled.execute(unchanged) == "SELECT 1"
+    assert await old_db.fetchval(VERSION) == schema.VERSION

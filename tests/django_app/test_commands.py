@@ -1,7 +1,11 @@
 """`manage.py migrate`, `flush` and `check`."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
+from mailer.demo.postgres import Postgres
 from mailer.store import schema
 from tests.support.waiting import eventually
 from tests.upgrade import released
@@ -19,16 +23,14 @@ class Migration(migrations.Migration):
 """
 
 
-async def test_a_first_migration_can_send_mail_through_a_full_pool_and_an_assumed_role(
-    project, empty_db, relay, workers
-):
+@pytest.mark.parametrize(
+    "options",
+    [{"pool": {"min_size": 1, "max_size": 1}}, {"assume_role": released.OWNER, "server_side_binding": True}],
+    ids=["a full pool", "an assumed role"],
+)
+async def test_a_first_migration_can_send_mail(options, project, empty_db, relay, workers):
     await released.create_roles(empty_db.url)
     await empty_db.execute(f"GRANT CREATE ON SCHEMA public TO {released.OWNER}")
-    options = {
-        "pool": {"min_size": 1, "max_size": 1},
-        "assume_role": released.OWNER,
-        "server_side_binding": True,
-    }
     project.configure(f"DATABASES['default']['OPTIONS'] = {options}")
     (project.directory / "shop" / "migrations" / "0002_welcome.py").write_text(WELCOME)
 
@@ -37,10 +39,8 @@ async def test_a_first_migration_can_send_mail_through_a_full_pool_and_an_assume
 
     assert f"mailer: Applied schema version {schema.VERSION}" in result.stdout
     assert relay.copies == {"new@example.com": 1}
-    assert (
-        await empty_db.fetchval("SELECT tableowner FROM pg_tables WHERE tablename = 'outbox'")
-        == released.OWNER
-    )
+    owner = await empty_db.fetchval("SELECT tableowner FROM pg_tables WHERE tablename = 'outbox'")
+    assert owner == options.get("assume_role", "postgres")
     await project.manage("makemigrations", "--check", DATABASE_URL=empty_db.url)
 
 
@@ -123,6 +123,9 @@ async def test_another_kind_of_database_is_named_as_the_cause(project):
     assert f"(mailer.E001) {cause}" in (await project.manage("migrate", exit_code=1)).stderr
     assert cause in (await project.run("to('ann').send()", exit_code=1)).stderr
     await project.run("assert EmailBackend(database='mail').send_messages([to('ann')]) == 1")
+    if not project.is_lts:
+        project.configure("MAILERS['default']['OPTIONS'] = {'database': 'mail'}")
+        await project.run("assert to('ann').send() == 1")
 
 
 async def test_flush_empties_the_outbox_only_if_confirmed_and_mail_then_flows(project, db, relay, workers):
@@ -151,3 +154,22 @@ async def test_another_apps_migrate_command_still_runs(position, project, empty_
 
     assert "Tenants too" in (await project.manage("migrate", DATABASE_URL=empty_db.url)).stdout
     assert await empty_db.fetchval(HAS_SCHEMA)
+
+
+async def test_it_migrates_and_reports_through_a_socket(project, relay, workers):
+    class OnASocket(Postgres):
+        def _spawn(self, directory, program, *arguments):
+            more = [f"--unix_socket_directories={sockets}"] if program == "postgres" else []
+            return super()._spawn(directory, program, *arguments, *more)
+
+    with tempfile.TemporaryDirectory() as sockets:
+        Path(sockets).chmod(0o777)  # The server may run as another user.
+        with OnASocket({"fsync": "off"}) as server:
+            project.environment["DATABASE_URL"] = server.url()
+            project.configure(f"DATABASES['default']['HOST'] = {sockets!r}")
+
+            await project.manage("migrate")
+            await project.run("mail_admins('Trouble', 'Look.')")
+            await workers.drain(relay, database_url=server.url())
+
+    assert relay.copies == {"admin@shop.example": 1}

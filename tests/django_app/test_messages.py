@@ -49,8 +49,9 @@ async def test_everything_arrives_through_a_7_bit_relay_and_no_secret_with_it(se
         from django.utils.text import format_lazy as lazy
         message = Mail(
             gettext_lazy("Password reset"), lazy("Grüße\\n.\\nFrom here = {}\\n", "é" * 900),
-            lazy("Shöp <hi@shop.example>"), [lazy("Änn <ann@example.com>"), ""], cc=["bob@bücher.example"],
-            bcc=[lazy("secret@example.com")], reply_to=["help@shop.example"], headers={"X-Order": lazy("7")})
+            lazy("Shöp <hi@shop.example>"), [lazy("Änn <ann@example.com>")], cc=["bob@bücher.example"],
+            bcc=[lazy("secret@example.com"), ""], reply_to=["help@shop.example"],
+            headers={"X-Order": lazy("7")})
         message.attach_alternative("<p>Grüße</p>", "text/html")
         message.attach("Übersicht.pdf", bytes(range(256)))
         message.attach("notes.txt", "Grüße")
@@ -97,9 +98,9 @@ async def test_headers_set_columns_and_are_not_sent(send, db, relay):
             message = Mail("Hi", "Hello", to=["ann@example.com"], headers=headers)
             assert message.send() == 1 and len(message.extra_headers) == 5
             print(message.mailer_id)
-        for wrong in ({"X-Mailer-Key": "1"}, {"X-Mailer-Tag": "a\\nX-Mailer-Queue: b"}, {"X-Mailer-Expires": "soon"}):
-            with raises(ValueError, match=next(iter(wrong))):
-                Mail("Hi", "Hello", to=["bob@example.com"], headers=wrong).send()
+        for name, value in {"Key": "1", "Tag": "a\\nX-Mailer-Queue: b", "Expires": "soon"}.items():
+            with raises(ValueError, match=f"X-Mailer-{name}"):
+                Mail("Hi", "Hello", to=["bob@example.com"], headers={f"X-Mailer-{name}": value}).send()
         with raises(ValueError):
             Mail("Hi\\nBcc: eve@example.com", "Hello", to=["bob@example.com"]).send()
     """)
@@ -131,6 +132,7 @@ async def test_what_the_columns_cannot_say_is_sent_as_django_writes_it(project, 
         for name, value in own.items():
             to(name.lower(), headers={name: value}).send()
         EmailMessage("Only a subject", to=["empty@example.com"]).send()
+        EmailMessage("=?utf-8?q?Gr=C3=BC=C3=9Fe?=", "Hello", to=["encoded@example.com"]).send()
         to("reply", reply_to=["Doe, John"]).send()
         if django.VERSION < (6, 0):
             image = MIMEImage(b"PNG", "png")
@@ -143,7 +145,7 @@ async def test_what_the_columns_cannot_say_is_sent_as_django_writes_it(project, 
         latin = EmailMessage("Hi", "Grüße", to=["latin@example.com"])
         latin.encoding = "iso-8859-1"
         latin.send()
-        inner = EmailMessage("Inner", "Grüße", to=["x@example.com"], headers={"Message-ID": "<in@shop.example>"})
+        inner = EmailMessage("Inner", "Grüße", headers={"Message-ID": "<in@shop.example>"})
         to("forward", attachments=[("inner.eml", inner, "message/rfc822")]).send()
     """)
     await workers.drain(relay)
@@ -152,6 +154,7 @@ async def test_what_the_columns_cannot_say_is_sent_as_django_writes_it(project, 
     assert got["from"]["From"] == "boss@shop.example" and {m.sender for m in relay.kept} == {
         "hi@shop.example"
     }
+    assert got["encoded"]["Subject"] == "Grüße"
     assert got["to"]["To"] == "all@example.com"
     assert got["message-id"].get_all("Message-ID") == ["<own@shop.example>"]
     assert got["date"]["Date"].datetime == datetime(2027, 1, 1, tzinfo=UTC)

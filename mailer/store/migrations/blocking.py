@@ -5,6 +5,7 @@ works inside one too, as Alembic on asyncpg requires.
 """
 
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from typing import Any
@@ -51,7 +52,7 @@ async def _migrate(server: _Server, report: Callable[[str], None], in_transactio
         server,
         _sleep,
         on_applied=lambda step: report(f"Applied {step}"),
-        on_wait=lambda reason: report(f"Waiting: {reason}"),
+        on_wait=functools.cache(lambda reason: report(f"Waiting: {reason}")),  # Each reason once.
     )
 
 
@@ -75,7 +76,7 @@ class _Server:
         with self._connect() as connection:
             session = _Session(connection)
             [(pid,)] = await session.fetch("SELECT pg_backend_pid()")
-            self.is_pooled = _announced_pid(connection) not in (pid, None)
+            self.is_pooled = _announced_pid(connection) != pid
             yield session
 
 
@@ -103,7 +104,7 @@ def _is_asyncpg(connection: Any) -> bool:
 
 
 def _announced_pid(connection: Any) -> int | None:
-    """A pooler announces a made-up one. pg8000 does not tell."""
+    """A pooler announces a made-up one. pg8000 does not tell, and so is taken to be behind one."""
     driver = getattr(connection, "driver_connection", connection)
     if _is_asyncpg(connection):
         return int(driver.get_server_pid())
