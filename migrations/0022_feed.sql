@@ -5,7 +5,6 @@ CREATE TABLE mailer.feed_reader (
     role       name,                  -- the confined role that it belongs to
     outcomes   text[] NOT NULL,
     queue      text,                  -- NULL for all that it may hear of
-    own_queues text[],                -- those that it may hear of; NULL for all
     lost       bigint NOT NULL DEFAULT 0,  -- outcomes that retention has erased untaken
     lost_at    timestamptz
 );

@@ -20,14 +20,15 @@ def _address(typed: str) -> str:
 
 @click.command()
 @click.argument("address", type=_address)
+@click.option("--as-sender", is_flag=True, help="Also cancel unsent mail from this address.")
 @json_option
-def forget(address: str, as_json: bool) -> None:
+def forget(address: str, as_sender: bool, as_json: bool) -> None:
     """Erase one person from all mail. This cannot be undone.
 
-    Unsent mail to or from them is cancelled, and other recipients still get theirs. A suppression goes on
+    Unsent mail to them is cancelled, and other recipients still get theirs. A suppression goes on
     holding, under a digest of the address.
     """
-    count = with_database(lambda database: actions.forget(database, address))
+    count = with_database(lambda database: actions.forget(database, address, as_sender=as_sender))
     if as_json:
         print_json({"messages": count})
     else:

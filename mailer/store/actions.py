@@ -68,7 +68,9 @@ async def apply(
     await database.fetch("SELECT mailer.forget_census()")
 
 
-async def forget(database: Database, address: str) -> int:
+async def forget(database: Database, address: str, *, as_sender: bool) -> int:
     """Returns how many messages it changed. It reads all the mail, which can take minutes."""
-    [(count,)] = await database.fetch("SELECT mailer.forget($1)", address, timeout=86400, exact=True)
+    [(count,)] = await database.fetch(
+        "SELECT mailer.forget($1, $2)", address, as_sender, timeout=86400, exact=True
+    )
     return int(count)

@@ -8,7 +8,9 @@ BEGIN
     INSERT INTO mailer.feed (outbox_id, reader, slot, outcome, cause, reply, idempotency_key)
     SELECT o.id, r.id, slot, outcome, cause, reply, o.idempotency_key FROM mailer.feed_reader r, mailer.outbox o
     WHERE o.id = message AND outcome = ANY(r.outcomes)
-        AND (o.queue = r.queue) IS NOT FALSE AND (o.queue = ANY(r.own_queues)) IS NOT FALSE;
+        AND (o.queue = r.queue) IS NOT FALSE AND (r.role IS NULL OR EXISTS (
+            SELECT FROM mailer.access a WHERE a.kind = 'queue' AND a.queue = o.queue
+                AND pg_has_role(to_regrole(quote_ident(r.role)), to_regrole(quote_ident(a.role)), 'USAGE') OFFSET 0));
     IF FOUND AND hints AND mailer.may_notify() THEN
         NOTIFY mailer_outcomes;
     END IF;
@@ -38,11 +40,13 @@ END $$;
 CREATE TRIGGER announce_status AFTER UPDATE OF status ON mailer.recipient FOR EACH ROW EXECUTE FUNCTION mailer.announce_status();
 
 -- For a report that is about to be recorded. Two sources may tell of one bounce, and a delivery may be reported after it.
+-- That the address does not exist is news even after a vaguer bounce.
 CREATE FUNCTION mailer.announce_report(report mailer.report, message bigint, recipient integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM mailer.announce(message, recipient, report.kind, CASE WHEN report.no_such_address THEN 'unknown user' END, report.detail, true)
     WHERE EXISTS (SELECT FROM mailer.feed_reader) AND NOT EXISTS (
-        SELECT FROM mailer.event WHERE outbox_id = message AND slot = recipient AND report.kind IN (kind, 'delivered'));
+        SELECT FROM mailer.event WHERE outbox_id = message AND slot = recipient AND report.kind IN (kind, 'delivered')
+            AND (no_such_address OR NOT report.no_such_address));
 END $$;
 
 -- The caller's reader of this name, whether or not it exists. Each confined role has names of its own, and shares them
@@ -91,11 +95,11 @@ BEGIN
         RAISE EXCEPTION 'mailer.subscribe: this role was not granted the queue %', in_queue USING ERRCODE = 'insufficient_privilege';
     END IF;
     -- A repeat that changes nothing locks nothing, so it may open each of a reader's transactions.
-    INSERT INTO mailer.feed_reader (name, role, outcomes, queue, own_queues)
-    SELECT own.name, own.role, wanted, in_queue, queues WHERE NOT EXISTS (
+    INSERT INTO mailer.feed_reader (name, role, outcomes, queue)
+    SELECT own.name, own.role, wanted, in_queue WHERE NOT EXISTS (
         SELECT FROM mailer.feed_reader r
-        WHERE r.name = own.name AND (r.outcomes, r.queue, r.own_queues) IS NOT DISTINCT FROM (wanted, in_queue, queues))
-    ON CONFLICT (name) DO UPDATE SET outcomes = excluded.outcomes, queue = excluded.queue, own_queues = excluded.own_queues;
+        WHERE r.name = own.name AND (r.outcomes, r.queue) IS NOT DISTINCT FROM (wanted, in_queue))
+    ON CONFLICT (name) DO UPDATE SET outcomes = excluded.outcomes, queue = excluded.queue;
 END $$;
 
 CREATE FUNCTION mailer.unsubscribe(reader text) RETURNS void
@@ -164,7 +168,7 @@ END $$;
 CREATE FUNCTION mailer.describe_readers() RETURNS jsonb LANGUAGE plpgsql SET enable_sort = off AS $$
 BEGIN
     RETURN (
-        SELECT coalesce(jsonb_agg(to_jsonb(r) - '{id,role,own_queues}'::text[] || to_jsonb(backlog) ORDER BY name), '[]')
+        SELECT coalesce(jsonb_agg(to_jsonb(r) - '{id,role}'::text[] || to_jsonb(backlog) ORDER BY name), '[]')
         FROM mailer.feed_reader r, LATERAL (
             SELECT count(*) AS waiting, min(at) AS waiting_since
             FROM (SELECT at FROM mailer.feed WHERE reader = r.id ORDER BY position LIMIT 10000) f) backlog);

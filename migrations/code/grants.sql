@@ -147,7 +147,6 @@ BEGIN
     END LOOP;
     PERFORM mailer.apply_common_access();
     PERFORM mailer.apply_access(who);
-    UPDATE mailer.feed_reader SET own_queues = mailer.queues_of(rolname) FROM pg_roles WHERE rolname = role;
 
     SELECT rolname INTO unconfined FROM pg_roles r JOIN mailer.access ON role = rolname AND kind IN ('queue', 'from')
     WHERE pg_has_role(r.oid, who, 'USAGE') AND (rolbypassrls

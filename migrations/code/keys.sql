@@ -27,15 +27,19 @@ SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_so
 AS $$
 DECLARE
     holder bigint := mailer.key_holder(NEW.queue, NEW.idempotency_key);
+    may_be_forgotten constant boolean := NEW.idempotency_key ~ '[@%=]';  -- Of a key with an address, `forget` leaves the digest.
     held text;
 BEGIN
-    IF holder IS NULL AND NEW.idempotency_key ~ '[@%=]' THEN  -- If it holds an address, `forget` may have left only its digest.
+    IF holder IS NULL AND may_be_forgotten THEN
         holder := mailer.key_holder(NEW.queue, mailer.digest_of(NEW.idempotency_key));
     END IF;
     IF holder IS NULL THEN
         RETURN NEW;
     ELSIF NOT mailer.reached_nobody(holder) THEN
-        NEW.idempotency_key := coalesce((SELECT idempotency_key FROM mailer.outbox WHERE id = holder), NEW.idempotency_key);
+        IF may_be_forgotten THEN  -- The lock waits for a `forget` that is under way.
+            SELECT idempotency_key INTO held FROM mailer.outbox WHERE id = holder FOR KEY SHARE;
+            NEW.idempotency_key := coalesce(held, NEW.idempotency_key);
+        END IF;
         RETURN NEW;
     END IF;
     SELECT idempotency_key INTO held FROM mailer.outbox WHERE id = holder FOR UPDATE;

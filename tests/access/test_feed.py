@@ -44,6 +44,17 @@ async def test_a_reader_follows_its_roles_grants(db, shop, mailer):
     assert await queues_heard(shop) == ["news"]
 
 
+async def test_a_reader_follows_its_roles_memberships_and_outlives_the_role(db, empty_db, shop, granted):
+    news = await granted("--queue", "news")
+    await shop.execute("SELECT mailer.subscribe('app')")
+    await empty_db.execute(f"GRANT {news.sql} TO {shop.sql}")
+    await cancel_one(news)
+    assert await queues_heard(shop) == ["news"]
+    await empty_db.execute(f"DROP OWNED BY {shop.sql}; DROP ROLE {shop.sql}")
+    await cancel_one(db, queue="shop")
+    assert await db.fetch("TABLE mailer.feed") == []
+
+
 async def test_logins_that_share_a_role_share_its_readers(shop, role):
     blue, green = [await role(options=f"IN ROLE {shop.sql}") for _ in range(2)]
     await blue.execute("SELECT mailer.subscribe('app')")

@@ -17,6 +17,7 @@ from tests.benchmarks.peers import SYSTEMS, Mailer, Postfix
 
 PARTS = ("throughput", "latency", "duplicates")
 OTHERS = (
+    "clients",
     "composing",
     "feed",
     "large",

@@ -111,6 +111,25 @@ async def test_a_bounce_is_heard_once_however_it_is_reported(db, relay, workers)
     ]
 
 
+async def test_that_the_address_does_not_exist_is_news_after_a_vaguer_bounce(db, relay, workers):
+    await subscribe(db, outcomes=None)
+    await db.enqueue()
+    await workers.drain(relay)
+    for is_dead in (False, True, True):
+        await report(db, relay.kept[0].token, "bounced", ANN, no_such_address=is_dead)
+    assert await db.fetchval("SELECT array_agg(cause) FROM mailer.take_outcomes('app')") == [
+        None,
+        "unknown user",
+    ]
+
+
+async def test_truncating_the_outbox_empties_the_feed_and_keeps_the_reader(db):
+    await subscribe(db)
+    await cancelled(db, ANN)
+    await db.execute("TRUNCATE mailer.outbox")
+    assert await db.fetch("TABLE mailer.feed") == await take(db) == []
+
+
 async def test_callers_share_a_reader_and_a_rollback_gives_back(db):
     await subscribe(db)
     await subscribe(db, "other")

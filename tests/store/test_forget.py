@@ -6,6 +6,7 @@ import subprocess
 import asyncpg
 import pytest
 
+from mailer.store.migrations import migrate
 from tests.support.relay import HANG_UP, STALL
 from tests.support.reports import report
 from tests.support.waiting import eventually
@@ -106,9 +107,14 @@ async def test_another_recipients_mail_still_goes_without_the_person(db, relay, 
 
 
 async def test_people_with_a_similar_address_are_left_alone(db, dump):
-    others = [f"{start}{ANN}" for start in ("jo", "mary-", "a.", "bob+", "o'", "x_")]
+    others = [f"{start}{ANN}" for start in ("de", "mary-", "a.", "bob+", "o'", "x_", "jo&", "zoë")]
     others += [f"{ANN}.au", f"{ANN}munity", "ann-lee@example.com", "ann.lee+x@example.com"]
-    await db.enqueue(to_addrs=others, text_body=" ".join(others), idempotency_key=f"welcome-{others[1]}")
+    await db.enqueue(
+        to_addrs=others,
+        text_body=" ?email=".join(others),
+        metadata={"invited": others},
+        idempotency_key=f"welcome-{others[1]}",
+    )
     before = await db.fetch("TABLE mailer.enqueued")
     assert await forget(db) == 0
     assert await db.fetch("TABLE mailer.enqueued") == before
@@ -196,3 +202,91 @@ async def test_anything_but_one_address_is_refused(db, workers, typed):
         await forget(db, typed)
     assert (await workers.command("forget", typed)).exit_code == 2
     assert await db.status(id) == "queued"
+
+
+@pytest.mark.parametrize("label", [f"reset-{ANN}-1699", f"{ANN}_7", f"{ANN}.pdf"])
+async def test_in_their_own_mail_the_address_is_found_joined_to_other_words(db, dump, label):
+    file = {"filename": label, "content": "SGk="}
+    await db.enqueue(
+        to_addrs=[ANN, BOB], idempotency_key=label, tag=label, metadata=[label], attachments=[file]
+    )
+    await forget(db)
+    assert "ann.lee" not in dump()
+
+
+@pytest.mark.parametrize("text", [f"„{ANN}“", f"\xa0{ANN}", f"请联系{ANN}获取", f"'{ANN}'", f"so...{ANN}"])
+async def test_it_is_found_beside_any_punctuation_or_script(db, dump, text):
+    await db.enqueue(text_body=text)
+    await db.enqueue(raw=f"Subject: Hi\n\n{text}".encode())
+    assert await forget(db) == 2
+    assert "ann.lee" not in dump()
+
+
+async def test_it_is_found_in_an_encoded_subject(db, relay, workers):
+    id = await db.enqueue(raw=b"Subject: =?utf-8?b?%b?=\n\nHi" % base64.b64encode(f"für {ANN}".encode()))
+    await workers.drain(relay)
+    await forget(db)
+    assert (await db.message(id))["subject"] == "für (forgotten)"
+
+
+@pytest.mark.parametrize(
+    ("members", "left"),
+    [
+        (f"{ANN} (Lee, Ann)", None),
+        (f"Lee, Ann <{ANN}>", None),
+        (f'Team: "Doe, J" <j@example.com>, "Ann" <{ANN}>;', '"Doe, J" <j@example.com>'),
+    ],
+)
+async def test_a_list_of_addresses_stays_whole(db, relay, workers, members, left):
+    await db.enqueue(to_addrs=[BOB], reply_to=members)
+    await db.enqueue(to_addrs=[BOB], raw=f"\ufeffReply-To: {members}\nSubject: Hi\n\nHello".encode())
+    await forget(db)
+    await workers.drain(relay)
+    assert [mail.message["Reply-To"] for mail in relay.kept] == [left, left]
+
+
+async def test_an_applications_own_sender_is_not_forgotten_by_accident(db, workers):
+    id = await db.enqueue(from_addr="zoe@bücher.example")
+    refused = await workers.command("forget", "zoe@xn--bcher-kva.example")
+    assert (refused.exit_code, "--as-sender" in refused.stderr, await db.status(id)) == (1, True, "queued")
+    await workers.command("forget", "zoe@xn--bcher-kva.example", "--as-sender")
+    assert [(await db.message(id))[column] for column in ("status", "from_addr")] == [
+        "cancelled",
+        "(forgotten)",
+    ]
+
+
+async def test_a_repeat_that_meets_an_uncommitted_forget_is_no_second_mail(db):
+    enqueue = (
+        f"SELECT mailer.enqueue('hi@shop.example', '{{{BOB}}}', 'Hi', 'Hi', idempotency_key => 'new:{ANN}')"
+    )
+    id = await db.fetchval(enqueue)
+    async with db.connect() as session, session.transaction():
+        await forget(session)
+        repeat = asyncio.create_task(db.fetchval(enqueue))
+        await eventually(lambda: db.fetchval("SELECT true FROM pg_locks WHERE NOT granted"))
+    assert await repeat == id
+
+
+async def test_a_reader_can_act_on_a_message_while_forget_waits_for_it(db, dump):
+    await db.execute("SELECT mailer.subscribe('app')")
+    id = await db.enqueue(to_addrs=[ANN])
+    await db.execute("SELECT mailer.park($1, $2)", id, f"ask {ANN}")
+    async with db.connect() as reader, reader.transaction():
+        await reader.execute("SELECT mailer.take_outcomes('app')")
+        forgetting = asyncio.create_task(forget(db))
+        await eventually(
+            lambda: db.fetchval("SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+        )
+        await reader.execute("SELECT mailer.discard($1, 'no need')", id)
+    assert await forgetting == 1
+    assert "ann.lee" not in dump()
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+async def test_in_a_database_that_is_not_in_utf8(databases, encoding):
+    async with databases.create_in(encoding) as db:
+        await migrate(db.url)
+        await db.enqueue(to_addrs=["zoe@bücher.example", BOB], text_body="für zoe@bücher.example")
+        assert await forget(db, "zoe@xn--bcher-kva.example") == 1
+        assert await db.fetchval("SELECT text_body FROM mailer.outbox") == "für (forgotten)"

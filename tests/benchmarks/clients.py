@@ -1,4 +1,4 @@
-"""`python -m tests.client.benchmark`: `enqueue` and Django's backend beside a plain INSERT."""
+"""`enqueue` and Django's backend beside a plain INSERT."""
 
 import asyncio
 import base64
