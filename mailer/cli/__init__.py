@@ -14,6 +14,8 @@ _COMMANDS = {
     "run": ("run", "Deliver mail until stopped."),
     "check": ("check", "Try the database and the relays, and show the settings."),
     "send": ("send", "Enqueue one message, from options or an .eml file."),
+    "smtpd": ("smtpd", "Take mail by SMTP, and enqueue it."),
+    "sendmail": ("sendmail", "Enqueue one message, for programs that call sendmail."),
     "status": ("status", "Show what needs attention, the queues and the workers."),
     "list": ("listing", "Find messages."),
     "show": ("show", "Show one message's recipients and timeline."),

@@ -6,6 +6,7 @@ import contextlib
 import json
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,20 +14,25 @@ import click
 
 from mailer import config
 from mailer.cli import inputs
-from mailer.cli.envelope import BadInput, Headers, from_option
 from mailer.cli.output import json_option, plain, print_json
 from mailer.errors import MailerError
+from mailer.intake.addresses import RECIPIENT_HEADERS, checked
+from mailer.intake.columns import MAX_BYTES, columns_for
+from mailer.message import BadMessage
+from mailer.message.address_list import members
 from mailer.store import outbox
 from mailer.store.database import Database, DatabaseError
 
 NOT_SENT, PARKED, STILL_QUEUED = 3, 4, 5
 
-_MAX_BYTES = 42_000_000  # The outbox's own limit, applied before a huge file is read.
 _POLL_SECONDS = 0.2
 _WAIT_SECONDS = 60.0
 _TOO_DEEP = "it is nested deeper than the limit of 100 levels"
 _FILE = click.File("rb", lazy=True)
-_RECIPIENTS = {"to_addrs": "To", "cc_addrs": "Cc", "bcc_addrs": "Bcc"}
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
 
 
 def _json(text: str) -> Any:
@@ -68,7 +74,10 @@ def send(wait: bool, timeout: float | None, as_json: bool, **options: Any) -> No
     and 5 if it is still queued.
     """
     url = config.database_url()
-    columns = _columns(options)
+    try:
+        columns = _columns(options)
+    except BadMessage as error:
+        raise BadInput(plain(str(error))) from None
     if wait and timeout is None:
         timeout = _WAIT_SECONDS
     sys.exit(asyncio.run(_send(url, columns, timeout, as_json)))
@@ -88,20 +97,30 @@ def _columns(options: dict[str, Any]) -> dict[str, Any]:
         {"filename": Path(file.name).name, "content": base64.b64encode(_read(file)).decode()}
         for file in options["attachments"]
     ]
-    for column, header in _RECIPIENTS.items():
-        options[column] = from_option(options[column], f"--{header.lower()}")
+    for column, header in RECIPIENT_HEADERS.items():
+        options[column] = _addresses(options[column], f"--{header.lower()}") or None
+    columns = {column: value for column, value in options.items() if value is not None}
     if options["text_body"] is None and options["html_body"] is None and not options["attachments"]:
-        options |= _finished_message(options)
-    if len(from_option((options["from_addr"],) if options["from_addr"] else (), "--from")) != 1:
+        columns = _finished_message({column: value for column, value in columns.items() if value != ""})
+    if not columns.get("from_addr") or len(_addresses([columns["from_addr"]], "--from")) != 1:
         raise BadInput("give one sender with --from")
-    if not any(options[column] for column in _RECIPIENTS):
+    if not any(map(columns.get, RECIPIENT_HEADERS)):
         raise BadInput("no recipient: give --to, --cc or --bcc")
-    return {column: value for column, value in options.items() if value is not None}
+    return columns
+
+
+def _addresses(values: Sequence[str], option: str) -> list[str]:
+    are_recipients = option != "--from"
+    return [
+        address
+        for value in values
+        for address in checked(members(value, are_recipients), option, are_recipients=are_recipients)
+    ]
 
 
 def _read(file: IO[bytes]) -> bytes:
-    content = file.read(_MAX_BYTES + 1)
-    if len(content) > _MAX_BYTES:
+    content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
         raise BadInput(f"{plain(file.name)} is over the limit of 42 MB")
     return content
 
@@ -118,26 +137,18 @@ def _headers(lines: tuple[str, ...]) -> dict[str, str]:
     return headers
 
 
-def _finished_message(options: dict[str, Any]) -> dict[str, Any]:
-    if options["subject"] or options["reply_to"] or options["headers"]:
+def _finished_message(given: dict[str, Any]) -> dict[str, Any]:
+    if any(map(given.get, ("subject", "reply_to", "headers"))):
         raise BadInput(
             "--subject, --reply-to and --header need a body, and cannot change an .eml: "
             "give --text, --html or --attach, or --text-file - to read the body from standard input"
         )
     if sys.stdin.isatty() or not (raw := _read(sys.stdin.buffer)):
         raise BadInput("no content: give --text, --html or --attach, or an .eml on standard input")
-    headers = Headers(raw)
-    columns: dict[str, Any] = {"raw": raw}
-    if not options["from_addr"]:
-        senders = headers.addresses("From")
-        if len(senders) != 1:
-            raise BadInput(f"the From header has {len(senders)} addresses: give one sender with --from")
-        columns["from_addr"] = senders[0]
-    if any(options[column] for column in _RECIPIENTS):
-        # All three at once: a trial with --to must not reach the real Cc.
+    columns = columns_for(raw, given=given)
+    if any(map(given.get, RECIPIENT_HEADERS)):
         click.echo("The options name the recipients: the message's To, Cc and Bcc are not used.", err=True)
-        return columns
-    return columns | {column: headers.addresses(header) for column, header in _RECIPIENTS.items()}
+    return columns
 
 
 async def _send(url: str, columns: dict[str, Any], timeout: float | None, as_json: bool) -> int:
@@ -172,8 +183,6 @@ async def _enqueue(database: Database, columns: dict[str, Any]) -> int:
     except DatabaseError as error:
         if error.is_about_the_data:
             raise BadInput(plain(str(error).removeprefix("database: "))) from None
-        if error.sqlstate in ("3F000", "42883"):  # No such schema, or function.
-            raise MailerError("the database has no current mailer schema: run `mailer migrate`") from None
         raise
 
 

@@ -10,12 +10,21 @@ from mailer.config import values
 lazy from mailer.config.loading import given_overdue_seconds, load, load_for
 lazy from mailer.config.names import quoted_variables, setting_name, unknown_variables
 lazy from mailer.config.relay import Relay
-lazy from mailer.config.settings import DatabaseSettings, ListenerSettings, Settings, WebSettings
+lazy from mailer.config.settings import (
+    DatabaseSettings,
+    ListenerSettings,
+    SendmailSettings,
+    Settings,
+    SmtpdSettings,
+    WebSettings,
+)
 
 __all__ = [
     "ListenerSettings",
     "Relay",
+    "SendmailSettings",
     "Settings",
+    "SmtpdSettings",
     "WebSettings",
     "database_url",
     "load",

@@ -7,7 +7,14 @@ from collections.abc import Mapping
 import msgspec
 
 from mailer.config.relay import Relay
-from mailer.config.settings import STORED, ListenerSettings, Settings, WebSettings
+from mailer.config.settings import (
+    STORED,
+    ListenerSettings,
+    SendmailSettings,
+    Settings,
+    SmtpdSettings,
+    WebSettings,
+)
 from mailer.config.values import is_quoted
 
 TABLES = ("relays", "queues", "rules")
@@ -15,7 +22,7 @@ TABLES = ("relays", "queues", "rules")
 OWN = list(
     dict.fromkeys(
         name
-        for kind in (Settings, WebSettings, ListenerSettings)
+        for kind in (Settings, WebSettings, ListenerSettings, SmtpdSettings, SendmailSettings)
         for name in kind.__struct_fields__
         if name not in TABLES
     )

@@ -47,6 +47,24 @@ class ListenerSettings(ServiceSettings, kw_only=True):
     shutdown_seconds: values.SecondsOrZero = _SHUTDOWN_SECONDS
 
 
+class SmtpdSettings(ServiceSettings, kw_only=True):
+    """Of `mailer smtpd`."""
+
+    smtpd_listen: values.Listen = "127.0.0.1:2525"
+    smtpd_password: values.Credential = None
+    smtpd_password_file: values.OptionalText = None
+    smtpd_cert_file: values.OptionalText = None
+    smtpd_key_file: values.OptionalText = None
+    shutdown_seconds: values.SecondsOrZero = _SHUTDOWN_SECONDS
+
+
+class SendmailSettings(DatabaseSettings, kw_only=True):
+    """Of `mailer sendmail`."""
+
+    sendmail_from: values.Address = None
+    sendmail_local_to: values.Addresses = None
+
+
 class Queue(Struct, kw_only=True):
     relays: list[str] = []
     rate_limit: values.Rates = UNSET

@@ -14,6 +14,7 @@ from mailer.errors import BadSetting
 from mailer.parsing.amounts import parse_count, parse_duration
 from mailer.policy.hosts import PROVIDERS
 from mailer.policy.rates import parse_rates
+lazy from mailer.message.address_list import parse_list
 
 OVERDUE_SECONDS = 900.0  # The default, which commands also use when no worker runs.
 
@@ -104,6 +105,21 @@ def _one_of(*choices: str, synonyms: Mapping[str, tuple[str, ...]] = {}) -> Call
     return parse
 
 
+def _addresses(text: str) -> str:
+    try:
+        if parse_list(text):
+            return text
+    except ValueError as error:
+        raise ValueError(f"cannot be read: {error}") from None
+    raise ValueError("has no address in it")
+
+
+def _one_address(text: str) -> str:
+    if len(parse_list(_addresses(text))) > 1:
+        raise ValueError("must be one address")
+    return text
+
+
 def _listen(text: str) -> str:
     host_and_port(text)
     return text
@@ -125,6 +141,8 @@ OptionalText = Annotated[str | None, OPTIONAL_TEXT]
 Credential = Annotated[str | None, Reader(str, is_text=True, is_verbatim=True)]
 HostName = Annotated[str | None, Reader(_matching("[!-~]{1,255}", "a host name"), _NONE, is_text=True)]
 Slug = Annotated[str | None, Reader(_matching(r"[\w-]{1,50}", "a monitor's slug"), _NONE, is_text=True)]
+Address = Annotated[str | None, Reader(_one_address, _NONE, is_text=True)]
+Addresses = Annotated[str | None, Reader(_addresses, _NONE, is_text=True)]
 Listen = Annotated[str, LISTEN]
 OptionalListen = Annotated[str | None, Reader(_listen, _NONE)]
 

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
-from mailer.store.database import Database
+from mailer.errors import NoSchema
+from mailer.store.database import Database, DatabaseError
 
 _JSON_COLUMNS = ("headers", "attachments", "metadata")
 
@@ -37,8 +39,31 @@ async def enqueue(database: Database, columns: Mapping[str, object]) -> int:
         for name, value in columns.items()
     ]
     arguments = ", ".join(f"{name} => ${number}" for number, name in enumerate(columns, 1))
-    [(id,)] = await database.fetch(f"SELECT mailer.enqueue({arguments})", *values, exact=True)
-    return int(id)
+    return int(await _value(database, f"SELECT mailer.enqueue({arguments})", *values))
+
+
+async def require_enqueue(database: Database) -> None:
+    """Raises what `enqueue` would if the database is away or has no schema, and enqueues nothing."""
+    await _value(database, "SELECT 'mailer.enqueue'::regproc::oid")
+
+
+def denial_of_message(error: DatabaseError) -> str | None:
+    """The cause, if the role may enqueue, but not from this sender or to this queue."""
+    if error.is_denied and error.problem.startswith("mailer."):
+        return error.problem
+    if error.is_denied and "row-level security" in error.problem:
+        return "mailer.outbox: this role was not granted the queue: see `mailer grant ROLE --queue NAME`"
+    return None
+
+
+async def _value(database: Database, query: str, *arguments: object) -> Any:
+    try:
+        [(value,)] = await database.fetch(query, *arguments, exact=True)
+    except DatabaseError as error:
+        if error.sqlstate in ("3F000", "42883"):  # No such schema, or function.
+            raise NoSchema("the database has no current mailer schema: run `mailer migrate`") from None
+        raise
+    return value
 
 
 async def progress(database: Database, id: int) -> Progress | None:

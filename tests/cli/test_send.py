@@ -1,7 +1,8 @@
 import pytest
 
-from mailer.cli.envelope import Headers
+from mailer.intake.addresses import addresses_of
 from mailer.message import parse_address
+from mailer.message.raw import split_message
 from tests.support.ledger import once_each
 from tests.support.relay import HANG_UP
 from tests.support.workers import SLOW_RETRIES
@@ -54,6 +55,19 @@ async def test_an_eml_with_no_from_gets_the_one_given(mailer, workers, relay):
     assert relay.kept[0].message.get_all("From") == ["Jörg <j@shop.example>"]
 
 
+async def test_two_runs_of_one_eml_are_two_mails(mailer, db):
+    for _ in range(2):
+        await mailer("send", input=b"Message-ID: <1@shop.example>\r\n" + EML)
+    assert await db.counts() == {"queued": 2}
+
+
+async def test_options_win_over_an_emls_headers(mailer, db):
+    headers = b"X-Mailer-Queue: news\r\nX-Mailer-Priority: 5\r\nX-Mailer-Tag: spring\r\n"
+    result = await mailer("send", "--queue", "shop", "--priority", 0, input=headers + EML)
+    row = await db.message(int(result.stdout))
+    assert (row["queue"], row["priority"], row["tag"]) == ("shop", 0, "spring")
+
+
 async def test_options_replace_all_of_an_emls_recipients_and_say_so(mailer, db):
     result = await mailer("send", "--to", "me@example.com", input=EML)
     assert list(await db.recipients(int(result.stdout))) == ["me@example.com"]
@@ -71,7 +85,7 @@ async def test_options_replace_all_of_an_emls_recipients_and_say_so(mailer, db):
     ],
 )
 def test_address_lists(header, expected):
-    found = Headers(f"{header}\n\n".encode()).addresses("To")
+    found = addresses_of(split_message(f"{header}\n\n".encode())[0], "To")
     assert [parse_address(text).spec for text in found] == [f"{name}@x.test" for name in expected.split()]
 
 

@@ -40,7 +40,8 @@ def everything(environ):
     for owner in (settings, *settings.relays.values()):
         for field in set(STORED) & set(owner.__struct_fields__):
             setattr(owner, field, msgspec.UNSET)
-    others = [config.load_for(kind, environ) for kind in (config.WebSettings, config.ListenerSettings)]
+    kinds = (config.WebSettings, config.ListenerSettings, config.SmtpdSettings, config.SendmailSettings)
+    others = [config.load_for(kind, environ) for kind in kinds]
     return [settings, *others], stored
 
 

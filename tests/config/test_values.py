@@ -17,7 +17,8 @@ CREDENTIALS = ("USERNAME", "PASSWORD", "SECRET", "REFRESH_TOKEN")
 
 
 def in_force(environ):
-    others = [config.load_for(kind, environ) for kind in (config.WebSettings, config.ListenerSettings)]
+    kinds = (config.WebSettings, config.ListenerSettings, config.SmtpdSettings, config.SendmailSettings)
+    others = [config.load_for(kind, environ) for kind in kinds]
     return names.in_force(config.load(environ), *others)
 
 

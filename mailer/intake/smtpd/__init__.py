@@ -1,0 +1,1 @@
+"""`mailer smtpd`: mail in by SMTP, on aiosmtpd."""
