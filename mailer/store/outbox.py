@@ -1,16 +1,18 @@
 """Enqueueing a message and following it, with an application's rights: the public SQL only."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from mailer.errors import NoSchema
-from mailer.store.database import Database, DatabaseError
+from mailer.store.database import LOCK_NOT_AVAILABLE, Database, DatabaseError
 
 _JSON_COLUMNS = ("headers", "attachments", "metadata")
+# A lock was not free, a deadlock, and a cancelled query, as which a lock's timeout is now and then reported.
+_NOT_NOW = (LOCK_NOT_AVAILABLE, "40P01", "57014")
 
 
 class Recipient(msgspec.Struct):
@@ -34,17 +36,28 @@ class Progress(msgspec.Struct):
 
 async def enqueue(database: Database, columns: Mapping[str, object]) -> int:
     """The keys are names of columns, and never a user's text."""
-    values = [
-        json.dumps(value, ensure_ascii=False) if name in _JSON_COLUMNS else value
-        for name, value in columns.items()
-    ]
-    arguments = ", ".join(f"{name} => ${number}" for number, name in enumerate(columns, 1))
-    return int(await _value(database, f"SELECT mailer.enqueue({arguments})", *values))
+    values: list[object] = []
+    [id] = await _row(database, f"SELECT {_call(columns, values)}", values)
+    return int(id)
+
+
+async def enqueue_together(database: Database, messages: Sequence[Mapping[str, object]]) -> list[int] | None:
+    """In one commit. None, with nothing enqueued, if one is refused or would keep the rest waiting."""
+    values: list[object] = []
+    calls = ", ".join(_call(columns, values) for columns in messages)
+    try:
+        _, *ids = await _row(database, f"SELECT set_config('lock_timeout', '50ms', true), {calls}", values)
+    except DatabaseError as error:
+        # After any other error the commit may have happened, and a second try could double the mail.
+        if error.is_about_the_data or error.is_denied or error.sqlstate in _NOT_NOW:
+            return None
+        raise
+    return ids
 
 
 async def require_enqueue(database: Database) -> None:
     """Raises what `enqueue` would if the database is away or has no schema, and enqueues nothing."""
-    await _value(database, "SELECT 'mailer.enqueue'::regproc::oid")
+    await _row(database, "SELECT 'mailer.enqueue'::regproc::oid")
 
 
 def denial_of_message(error: DatabaseError) -> str | None:
@@ -56,14 +69,23 @@ def denial_of_message(error: DatabaseError) -> str | None:
     return None
 
 
-async def _value(database: Database, query: str, *arguments: object) -> Any:
+def _call(columns: Mapping[str, object], values: list[object]) -> str:
+    """Adds its parameters to `values`."""
+    arguments = []
+    for name, value in columns.items():
+        values.append(json.dumps(value, ensure_ascii=False) if name in _JSON_COLUMNS else value)
+        arguments.append(f"{name} => ${len(values)}")
+    return f"mailer.enqueue({', '.join(arguments)})"
+
+
+async def _row(database: Database, query: str, values: Sequence[object] = ()) -> list[Any]:
     try:
-        [(value,)] = await database.fetch(query, *arguments, exact=True)
+        [row] = await database.fetch(query, *values, exact=True)
     except DatabaseError as error:
         if error.sqlstate in ("3F000", "42883"):  # No such schema, or function.
             raise NoSchema("the database has no current mailer schema: run `mailer migrate`") from None
         raise
-    return value
+    return list(row)
 
 
 async def progress(database: Database, id: int) -> Progress | None:

@@ -6,9 +6,10 @@ import structlog
 
 from mailer.errors import MailerError, NoSchema
 from mailer.intake.columns import Envelope, columns_for
+from mailer.intake.smtpd.group_commit import GroupCommit
 from mailer.message import BadMessage
 from mailer.store import outbox
-from mailer.store.database import Database, DatabaseError
+from mailer.store.database import DatabaseError
 from mailer.telemetry.privacy import gist_of, without_addresses
 
 log = structlog.get_logger()
@@ -16,12 +17,12 @@ log = structlog.get_logger()
 _LONGEST_REPLY = 510  # RFC 5321 §4.5.3.1.5
 
 
-async def commit(database: Database, raw: bytes, envelope: Envelope, seconds: float) -> str:
-    """Each message has its own transaction, so none can fail another."""
+async def commit(commits: GroupCommit, raw: bytes, envelope: Envelope, seconds: float) -> str:
+    """The reply is 250 only once the message is durable."""
     try:
         columns = columns_for(raw, envelope)
         async with asyncio.timeout(seconds):
-            id = await outbox.enqueue(database, columns)
+            id = await commits.enqueue(columns)
     except BadMessage as error:
         return refusal("554 5.6.0", str(error))
     except DatabaseError as error:

@@ -15,9 +15,9 @@ from mailer.intake.columns import NULL_SENDER, Envelope
 from mailer.intake.smtpd.access import Access
 from mailer.intake.smtpd.commit import commit, refusal
 from mailer.intake.smtpd.data import read_message
+from mailer.intake.smtpd.group_commit import GroupCommit
 from mailer.intake.smtpd.limits import Limits
 from mailer.message import BadAddress, parse_address
-from mailer.store.database import Database
 from mailer.telemetry.privacy import frames_of
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ _AUTH_PARAMETER = re.compile(
 class Service:
     """What all connections share."""
 
-    database: Database
+    commits: GroupCommit
     access: Access
     limits: Limits
     hostname: str
@@ -157,7 +157,7 @@ class Connection(smtp.SMTP):
 
     async def _on_ehlo(self, *arguments: Any) -> list[str]:
         self.session.host_name, (greeting, *extensions) = arguments[-2:]
-        return [greeting, "250-PIPELINING", *extensions]
+        return ["\r\n".join([greeting, "250-PIPELINING", *extensions])]  # In one write, which is quicker.
 
     async def _on_mail(
         self, _: smtp.SMTP, session: smtp.Session, envelope: smtp.Envelope, address: str, options: list[str]
@@ -208,7 +208,7 @@ class Connection(smtp.SMTP):
             if raw is None:
                 return refusal("552 5.3.4", f"The message is over the limit of {limits.message_bytes} bytes")
             self._stop_clock()
-            committing = asyncio.create_task(commit(service.database, raw, envelope, limits.commit_seconds))
+            committing = asyncio.create_task(commit(service.commits, raw, envelope, limits.commit_seconds))
             # aiosmtpd cancels us when the client leaves. The commit goes on, or a client that is too
             # impatient for it would never get its mail in. It counts against the limits until it ends.
             while not committing.done():

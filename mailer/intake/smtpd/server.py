@@ -11,6 +11,7 @@ import structlog
 from mailer.errors import BadSetting, MailerError
 from mailer.intake.smtpd.access import Access
 from mailer.intake.smtpd.connection import Connection, Service
+from mailer.intake.smtpd.group_commit import GroupCommit
 from mailer.intake.smtpd.limits import Limits
 from mailer.store import outbox
 from mailer.store.database import Database
@@ -26,7 +27,7 @@ async def serving(
     """Gives the port. On the way out, messages that have begun get `shutdown_seconds` to finish."""
     logging.getLogger("mail.log").disabled = True  # aiosmtpd logs addresses and passwords there.
     with contextlib.closing(Database(database_url, size=limits.database_connections)) as database:
-        service = Service(database, access, limits, socket.gethostname())
+        service = Service(GroupCommit(database), access, limits, socket.gethostname())
         with contextlib.closing(await _bind(service, host, port)) as server:
             # A name can stand for any address, so the sockets are judged, before they take a connection.
             bound = [each.getsockname() for each in server.sockets]
