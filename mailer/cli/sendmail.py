@@ -45,7 +45,9 @@ class _Failure(click.ClickException):
 def _ignored_options[F: Callable[..., None]](command: F) -> F:
     for letter in _IGNORED_FLAGS + _IGNORED_WITH_VALUE:
         is_flag = letter in _IGNORED_FLAGS
-        command = click.option(f"-{letter}", "_", is_flag=is_flag, hidden=True, expose_value=False)(command)
+        command = click.option(
+            f"-{letter}", f"ignored_{ord(letter)}", is_flag=is_flag, hidden=True, expose_value=False
+        )(command)
     return command
 
 
@@ -57,6 +59,7 @@ def _ignored_options[F: Callable[..., None]](command: F) -> F:
 @click.option("-F", "full_name", metavar="NAME", help="The sender's name, if there is no From.")
 @click.option("-C", "config_file", metavar="FILE", help=f"By default MAILER_CONFIG, or {DEFAULT_CONFIG}.")
 @click.option("-v", "verbose", is_flag=True, help="Print the message's id.")
+@click.option("--no-tempfail", is_flag=True, help="Exit with 69 in place of 75, which PHP takes for success.")
 @click.option("-o", "options", multiple=True, hidden=True)
 @click.option("-b", "mode", default="m", hidden=True)
 @_ignored_options
@@ -68,6 +71,7 @@ def sendmail(
     full_name: str | None,
     config_file: str | None,
     verbose: bool,
+    no_tempfail: bool,
     options: tuple[str, ...],
     mode: str,
 ) -> None:
@@ -92,7 +96,7 @@ def sendmail(
         columns = columns_for(*complete(_read(sys.stdin.buffer, keeps_dots or "i" in options), request))
         id = asyncio.run(_enqueue(settings.database_url, columns))
     except (BadMessage, MailerError) as error:
-        raise _Failure(str(error), _exit_code(error)) from None
+        raise _Failure(str(error), _exit_code(error, no_tempfail)) from None
     if verbose:
         click.echo(id)
 
@@ -131,7 +135,7 @@ async def _enqueue(url: str, columns: dict[str, Any]) -> int:
         return await outbox.enqueue(database, columns)
 
 
-def _exit_code(error: Exception) -> int:
+def _exit_code(error: Exception, no_tempfail: bool) -> int:
     match error:
         case BadSetting() | NoSender():
             return os.EX_CONFIG
@@ -141,4 +145,4 @@ def _exit_code(error: Exception) -> int:
             return os.EX_DATAERR
         case DatabaseError(is_denied=True):
             return os.EX_NOPERM
-    return os.EX_TEMPFAIL
+    return os.EX_UNAVAILABLE if no_tempfail else os.EX_TEMPFAIL

@@ -1,6 +1,6 @@
 """The addresses that a finished message names. What cannot be read is an error, never skipped."""
 
-from mailer.message import BadAddress, BadMessage, parse_address
+from mailer.message import BadAddress, parse_address
 from mailer.message.address_list import split_list
 
 type Fields = list[tuple[str, bytes]]  # As `split_message` gives them.
@@ -11,6 +11,8 @@ RECIPIENT_HEADERS = {"to_addrs": "To", "cc_addrs": "Cc", "bcc_addrs": "Bcc"}
 def checked(elements: list[str], place: str, *, are_recipients: bool = True) -> list[str]:
     """Raises BadAddress, which quotes the element and so must not be logged."""
     for element in elements:
+        if "\ufffd" in element:
+            raise BadAddress(f"{place} is not ASCII or UTF-8")
         try:
             parse_address(element, are_recipients)
         except BadAddress as error:
@@ -34,8 +36,5 @@ def elements_of(fields: Fields, name: str) -> list[str]:
 
 
 def addresses_of(fields: Fields, name: str) -> list[str]:
-    """The same, but raises BadMessage unless each is an address."""
-    elements = elements_of(fields, name)
-    if any("\ufffd" in element for element in elements):
-        raise BadMessage(f"the {name} header is not ASCII or UTF-8")
-    return checked(elements, f"the {name} header", are_recipients=name != "From")
+    """The same, but raises BadAddress unless each is an address."""
+    return checked(elements_of(fields, name), f"the {name} header", are_recipients=name != "From")

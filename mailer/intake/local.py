@@ -17,7 +17,8 @@ _HEAD = re.compile(
 )
 _BLANK_LINE = re.compile(rb"^\r?$", re.MULTILINE)
 _BCC = re.compile(rb"^(?:resent-)?bcc[ \t]*:", re.MULTILINE | re.IGNORECASE)
-_LOCAL = re.compile(r"(?:[^<>@]*<)?[\w.+$-]+(?P<host>@localhost(?:\.localdomain)?)?>?")
+# It starts in lower case, so that the `Doe` of `Doe, Jane <jane@example.com>` is not taken for a user.
+_LOCAL = re.compile(r"(?:[^<>@]*<)?[a-z_][\w.+$-]*(?P<host>@localhost(?:\.localdomain)?)?>?")
 # cron copies a crontab's variables into each mail, and ours can hold passwords.
 _OUR_VARIABLE = re.compile(rb"X-Cron-Env: *<MAILER_")
 
@@ -69,13 +70,14 @@ def _split(raw: bytes) -> tuple[Fields, bytes]:
     """As in Postfix, the first line that is no header starts the body: `echo Done | sendmail …` works."""
     head = _HEAD.match(raw)
     assert head
-    body = raw[head.end() :]
+    fields, length = split_message(head[1]) if head[1] else ([], 0)
+    body = raw[head.start(1) + length :]
+    if body[:1] in (b"", b"\r", b"\n"):
+        return fields, body
     blank = _BLANK_LINE.search(body)
-    if body and not (blank and blank.start() == 0):
-        if _BCC.search(body, 0, blank.start() if blank else len(body)):
-            raise BadMessage("a line that is not a header comes before Bcc, which every recipient would see")
-        body = b"\n" + body
-    return split_message(head[1])[0] if head[1] else [], body
+    if _BCC.search(body, 0, blank.start() if blank else len(body)):
+        raise BadMessage("a line that is not a header comes before Bcc, which every recipient would see")
+    return fields, b"\n" + body
 
 
 def _is_local(element: str, replacement: str | None) -> bool:
