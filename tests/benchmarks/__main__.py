@@ -18,6 +18,7 @@ from tests.benchmarks.peers import SYSTEMS, Mailer, Postfix
 PARTS = ("throughput", "latency", "duplicates")
 OTHERS = (
     "composing",
+    "intake",
     "large",
     "limits",
     "operating",
