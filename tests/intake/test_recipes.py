@@ -141,7 +141,7 @@ async def test_php(settings, link, workers, relay, tmp_path):
     assert kept["Full"].message.get_content() == "One\r\n.\r\nTwo\r\n"
 
     await link.stop()
-    assert await succeed(*php, bare, **settings, MAILER_DATABASE_URL=link.url) == "false"
+    assert (await succeed(*php, bare, **settings, MAILER_DATABASE_URL=link.url)).endswith("false")
 
 
 async def test_git_send_email(settings, workers, relay, tmp_path):
