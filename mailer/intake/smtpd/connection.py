@@ -26,6 +26,7 @@ log = structlog.get_logger()
 # though the mail was taken.
 _GOODBYE_SECONDS = 1.0
 _STOPPING = "421 4.3.2 Shutting down: try again later"
+_COMMANDS_AND_LOGINS = [name for name in dir(smtp.SMTP) if name.startswith(("smtp_", "auth_"))]
 # A web page can make a browser POST commands to loopback. Host comes before the body of every request.
 _HTTP = ("GET", "POST", "PUT", "HEAD", "OPTIONS", "CONNECT", "HOST:")
 # An address with or without brackets, after any source route (RFC 5321 §4.1.2), and then the parameters.
@@ -78,6 +79,10 @@ class Connection(smtp.SMTP):
         self.command_size_limits = collections.defaultdict(lambda: 12288)  # For AUTH (RFC 4954 §4).
         self._ehlo_hook_ver = "new"
         self._smtp_methods |= dict.fromkeys(_HTTP, self._refuse_http)
+
+    def __dir__(self) -> list[str]:
+        """aiosmtpd searches every attribute for these, which is most of its work for a new connection."""
+        return _COMMANDS_AND_LOGINS
 
     def stop(self) -> None:
         """A message that has begun is finished first."""
