@@ -13,6 +13,9 @@ from mailer.store.database import LOCK_NOT_AVAILABLE, Database, DatabaseError
 _JSON_COLUMNS = ("headers", "attachments", "metadata")
 # A lock was not free, a deadlock, and a cancelled query, as which a lock's timeout is now and then reported.
 _NOT_NOW = (LOCK_NOT_AVAILABLE, "40P01", "57014")
+_PROMPT_AND_DURABLE = """set_config('lock_timeout', '50ms', true),
+    CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+        THEN set_config('synchronous_commit', 'on', true) END"""
 
 
 class Recipient(msgspec.Struct):
@@ -42,17 +45,20 @@ async def enqueue(database: Database, columns: Mapping[str, object]) -> int:
 
 
 async def enqueue_together(database: Database, messages: Sequence[Mapping[str, object]]) -> list[int] | None:
-    """In one commit. None, with nothing enqueued, if one is refused or would keep the rest waiting."""
+    """In one commit. None, with nothing enqueued, if one is refused or would keep the rest waiting.
+
+    `database` may have `autocommit`: this is durable anyway, and cannot wait for a lock and commit late.
+    """
     values: list[object] = []
     calls = ", ".join(_call(columns, values) for columns in messages)
     try:
-        _, *ids = await _row(database, f"SELECT set_config('lock_timeout', '50ms', true), {calls}", values)
+        row = await _row(database, f"SELECT {_PROMPT_AND_DURABLE}, {calls}", values)
     except DatabaseError as error:
         # After any other error the commit may have happened, and a second try could double the mail.
         if error.is_about_the_data or error.is_denied or error.sqlstate in _NOT_NOW:
             return None
         raise
-    return ids
+    return row[-len(messages) :]
 
 
 async def require_enqueue(database: Database) -> None:

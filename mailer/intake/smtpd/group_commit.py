@@ -8,13 +8,15 @@ from mailer.store import outbox
 from mailer.store.database import Database
 
 _LARGEST_BYTES = 256 * 1024  # A larger message would keep the others waiting, and goes alone.
+_SINGLE_CONNECTIONS = 8
 
 type _Waiting = tuple[Mapping[str, Any], asyncio.Future[int | None]]
 
 
 class GroupCommit:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database_url: str) -> None:
+        self._for_groups = Database(database_url, size=1, autocommit=True)
+        self._for_singles = Database(database_url, size=_SINGLE_CONNECTIONS)
         self._waiting: list[_Waiting] = []
         self._writing: asyncio.Task[None] | None = None
 
@@ -27,7 +29,14 @@ class GroupCommit:
                 self._writing = asyncio.create_task(self._write_groups())
             if (id := await result) is not None:
                 return int(id)
-        return await outbox.enqueue(self._database, columns)
+        return await outbox.enqueue(self._for_singles, columns)
+
+    async def require_usable(self) -> None:
+        await outbox.require_enqueue(self._for_singles)
+
+    def close(self) -> None:
+        self._for_groups.close()
+        self._for_singles.close()
 
     async def _write_groups(self) -> None:
         while group := [(columns, result) for columns, result in self._waiting if not result.cancelled()]:
@@ -36,7 +45,7 @@ class GroupCommit:
 
     async def _write(self, group: list[_Waiting]) -> None:
         try:
-            ids = await outbox.enqueue_together(self._database, [columns for columns, _ in group])
+            ids = await outbox.enqueue_together(self._for_groups, [columns for columns, _ in group])
         except Exception as error:
             for _, result in group:
                 if not result.cancelled():

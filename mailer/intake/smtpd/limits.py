@@ -17,4 +17,3 @@ class Limits(NamedTuple):
     login_seconds: float = 30.0  # Where a login is needed, a stranger keeps a connection only this long.
     logins: int = 3  # Tries on one connection.
     commit_seconds: float = 60.0
-    database_connections: int = 8

@@ -13,8 +13,6 @@ from mailer.intake.smtpd.access import Access
 from mailer.intake.smtpd.connection import Connection, Service
 from mailer.intake.smtpd.group_commit import GroupCommit
 from mailer.intake.smtpd.limits import Limits
-from mailer.store import outbox
-from mailer.store.database import Database
 from mailer.telemetry.privacy import gist_of
 
 log = structlog.get_logger()
@@ -26,14 +24,14 @@ async def serving(
 ) -> AsyncIterator[int]:
     """Gives the port. On the way out, messages that have begun get `shutdown_seconds` to finish."""
     logging.getLogger("mail.log").disabled = True  # aiosmtpd logs addresses and passwords there.
-    with contextlib.closing(Database(database_url, size=limits.database_connections)) as database:
-        service = Service(GroupCommit(database), access, limits, socket.gethostname())
+    with contextlib.closing(GroupCommit(database_url)) as commits:
+        service = Service(commits, access, limits, socket.gethostname())
         with contextlib.closing(await _bind(service, host, port)) as server:
             # A name can stand for any address, so the sockets are judged, before they take a connection.
             bound = [each.getsockname() for each in server.sockets]
             service.requires_tls = access.requires_tls(address[0] for address in bound)
             await server.start_serving()
-            warning = asyncio.create_task(_warn_if_unusable(database))
+            warning = asyncio.create_task(_warn_if_unusable(commits))
             try:
                 yield bound[0][1]
             finally:
@@ -50,10 +48,10 @@ async def _bind(service: Service, host: str, port: int) -> asyncio.Server:
         raise BadSetting(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-async def _warn_if_unusable(database: Database) -> None:
+async def _warn_if_unusable(commits: GroupCommit) -> None:
     """So that a wrong URL shows at the start, and not only with the first message."""
     try:
-        await outbox.require_enqueue(database)
+        await commits.require_usable()
     except MailerError as error:
         log.warning("database_unavailable", error=gist_of(error))
 
