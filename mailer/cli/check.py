@@ -54,7 +54,8 @@ def check(as_json: bool) -> None:
     shown, retries = {}, None
     try:
         settings = config.load()
-        others = config.load_for(config.WebSettings), config.load_for(config.ListenerSettings)
+        kinds = config.WebSettings, config.ListenerSettings, config.SmtpdSettings, config.SendmailSettings
+        others = [config.load_for(kind) for kind in kinds]
         shown, retries = summary.shown_settings(settings, *others), summary.schedule(settings.backoff)
         findings += asyncio.run(_try_all(settings))
         findings.append(_alerting(settings))

@@ -14,7 +14,7 @@ from mailer.errors import BadSetting
 from mailer.parsing.amounts import parse_count, parse_duration
 from mailer.policy.hosts import PROVIDERS
 from mailer.policy.rates import parse_rates
-lazy from mailer.message import BadAddress, parse_address
+lazy from mailer.message.address_list import parse_list
 lazy from mailer.message.guard import read_allowed
 
 OVERDUE_SECONDS = 900.0  # The default, which commands also use when no worker runs.
@@ -92,15 +92,6 @@ def _allowed(text: str) -> str:
     return text
 
 
-def _address(text: str) -> str:
-    try:
-        if (spec := parse_address(text, True).spec).isascii():
-            return spec
-    except BadAddress as error:
-        raise ValueError(f"must be one address: {error}") from None
-    raise ValueError("must be ASCII before the @, so that every relay takes it")
-
-
 def _matching(pattern: str, description: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -118,6 +109,27 @@ def _one_of(*choices: str, synonyms: Mapping[str, tuple[str, ...]] = {}) -> Call
         raise ValueError(f"must be {', '.join(choices[:-1])} or {choices[-1]}")
 
     return parse
+
+
+def _addresses(text: str) -> str:
+    try:
+        if parse_list(text):
+            return text
+    except ValueError as error:
+        raise ValueError(f"cannot be read: {error}") from None
+    raise ValueError("has no address in it")
+
+
+def _one_address(text: str) -> str:
+    if len(parse_list(_addresses(text))) > 1:
+        raise ValueError("must be one address")
+    return text
+
+
+def _ascii_address(text: str) -> str:
+    if not (spec := parse_list(_one_address(text))[0].spec).isascii():
+        raise ValueError("must be ASCII before the @, so that every relay takes it")
+    return spec
 
 
 def _listen(text: str) -> str:
@@ -142,7 +154,9 @@ Credential = Annotated[str | None, Reader(str, is_text=True, is_verbatim=True)]
 HostName = Annotated[str | None, Reader(_matching("[!-~]{1,255}", "a host name"), _NONE, is_text=True)]
 Slug = Annotated[str | None, Reader(_matching(r"[\w-]{1,50}", "a monitor's slug"), _NONE, is_text=True)]
 Allowed = Annotated[str | None, Reader(_allowed, _NONE, is_text=True)]
-Address = Annotated[str | None, Reader(_address, _NONE, is_text=True)]
+AsciiAddress = Annotated[str | None, Reader(_ascii_address, _NONE, is_text=True)]
+Address = Annotated[str | None, Reader(_one_address, _NONE, is_text=True)]
+Addresses = Annotated[str | None, Reader(_addresses, _NONE, is_text=True)]
 Listen = Annotated[str, LISTEN]
 OptionalListen = Annotated[str | None, Reader(_listen, _NONE)]
 

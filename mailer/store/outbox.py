@@ -1,14 +1,21 @@
 """Enqueueing a message and following it, with an application's rights: the public SQL only."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
-from mailer.store.database import Database
+from mailer.errors import NoSchema
+from mailer.store.database import LOCK_NOT_AVAILABLE, Database, DatabaseError
 
 _JSON_COLUMNS = ("headers", "attachments", "metadata")
+# A lock was not free, a deadlock, and a cancelled query, as which a lock's timeout is now and then reported.
+_NOT_NOW = (LOCK_NOT_AVAILABLE, "40P01", "57014")
+_PROMPT_AND_DURABLE = """set_config('lock_timeout', '50ms', true),
+    CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+        THEN set_config('synchronous_commit', 'on', true) END"""
 
 
 class Recipient(msgspec.Struct):
@@ -32,13 +39,59 @@ class Progress(msgspec.Struct):
 
 async def enqueue(database: Database, columns: Mapping[str, object]) -> int:
     """The keys are names of columns, and never a user's text."""
-    values = [
-        json.dumps(value, ensure_ascii=False) if name in _JSON_COLUMNS else value
-        for name, value in columns.items()
-    ]
-    arguments = ", ".join(f"{name} => ${number}" for number, name in enumerate(columns, 1))
-    [(id,)] = await database.fetch(f"SELECT mailer.enqueue({arguments})", *values, exact=True)
+    values: list[object] = []
+    [id] = await _row(database, f"SELECT {_call(columns, values)}", values)
     return int(id)
+
+
+async def enqueue_together(database: Database, messages: Sequence[Mapping[str, object]]) -> list[int] | None:
+    """In one commit. None, with nothing enqueued, if one is refused or would keep the rest waiting.
+
+    `database` may have `autocommit`: this is durable anyway, and cannot wait for a lock and commit late.
+    """
+    values: list[object] = []
+    calls = ", ".join(_call(columns, values) for columns in messages)
+    try:
+        row = await _row(database, f"SELECT {_PROMPT_AND_DURABLE}, {calls}", values)
+    except DatabaseError as error:
+        # After any other error the commit may have happened, and a second try could double the mail.
+        if error.is_about_the_data or error.is_denied or error.sqlstate in _NOT_NOW:
+            return None
+        raise
+    return row[-len(messages) :]
+
+
+async def require_enqueue(database: Database) -> None:
+    """Raises what `enqueue` would if the database is away or has no schema, and enqueues nothing."""
+    await _row(database, "SELECT 'mailer.enqueue'::regproc::oid")
+
+
+def denial_of_message(error: DatabaseError) -> str | None:
+    """The cause, if the role may enqueue, but not from this sender or to this queue."""
+    if error.is_denied and error.problem.startswith("mailer."):
+        return error.problem
+    if error.is_denied and "row-level security" in error.problem:
+        return "mailer.outbox: this role was not granted the queue: see `mailer grant ROLE --queue NAME`"
+    return None
+
+
+def _call(columns: Mapping[str, object], values: list[object]) -> str:
+    """Adds its parameters to `values`."""
+    arguments = []
+    for name, value in columns.items():
+        values.append(json.dumps(value, ensure_ascii=False) if name in _JSON_COLUMNS else value)
+        arguments.append(f"{name} => ${len(values)}")
+    return f"mailer.enqueue({', '.join(arguments)})"
+
+
+async def _row(database: Database, query: str, values: Sequence[object] = ()) -> list[Any]:
+    try:
+        [row] = await database.fetch(query, *values, exact=True)
+    except DatabaseError as error:
+        if error.sqlstate in ("3F000", "42883"):  # No such schema, or function.
+            raise NoSchema("the database has no current mailer schema: run `mailer migrate`") from None
+        raise
+    return list(row)
 
 
 async def progress(database: Database, id: int) -> Progress | None:

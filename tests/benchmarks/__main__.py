@@ -20,6 +20,7 @@ OTHERS = (
     "clients",
     "composing",
     "feed",
+    "intake",
     "large",
     "limits",
     "operating",
