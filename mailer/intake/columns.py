@@ -27,12 +27,12 @@ def columns_for(
     An envelope alone decides who gets the mail. It comes from a mail client, which repeats a submission when
     it misses the answer, so a repeat gets the same key. Without an envelope, the headers decide.
     """
-    fields, _ = split_message(raw)
+    fields, body_start = split_message(raw)
     if b"\0" in raw:
         raise BadMessage(
             "the message holds a NUL byte, which SMTP cannot carry: encode binary parts as base64"
         )
-    columns = take_options(raw) | dict(given)
+    columns = take_options(raw, (fields, body_start)) | dict(given)
     if envelope is None:
         return _from_headers(fields, given) | columns
     if "idempotency_key" not in columns and has(fields, "message-id"):

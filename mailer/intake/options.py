@@ -19,9 +19,12 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], object]]] = {
 }
 
 
-def take_options(raw: bytes) -> dict[str, Any]:
-    """The columns that these headers set, and as `raw` the message without them. Raises BadMessage."""
-    fields, body_start = split_message(raw)
+def take_options(raw: bytes, split: tuple[list[tuple[str, bytes]], int] | None = None) -> dict[str, Any]:
+    """The columns that these headers set, and as `raw` the message without them. Raises BadMessage.
+
+    `split` is the result of `split_message`, if the caller has it already.
+    """
+    fields, body_start = split or split_message(raw)
     columns: dict[str, Any] = {}
     for name, field in fields:
         if name not in _OPTIONS:

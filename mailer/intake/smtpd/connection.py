@@ -52,6 +52,12 @@ class Service:
         self.room_for_large = asyncio.Semaphore(self.limits.large_messages)
 
 
+class _NoHandler:
+    def __dir__(self) -> list[str]:
+        """aiosmtpd would search even None's attributes for hooks, at each connection."""
+        return []
+
+
 class Connection(smtp.SMTP):
     line_length_limit = 64 * 1024  # Here, only the size of the read buffer.
     AuthLoginUsernameChallenge = "Username:"  # Some clients know the questions only in these words.
@@ -62,7 +68,7 @@ class Connection(smtp.SMTP):
 
     def __init__(self, service: Service) -> None:
         super().__init__(
-            None,
+            _NoHandler(),
             hostname=service.hostname,
             ident="ESMTP mailer",
             data_size_limit=service.limits.message_bytes,
