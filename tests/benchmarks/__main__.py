@@ -20,6 +20,7 @@ OTHERS = (
     "clients",
     "composing",
     "feed",
+    "forgetting",
     "intake",
     "large",
     "limits",

@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import statistics
 
 import asyncpg
 import click
 
 from mailer.demo.postgres import Postgres
-from tests.benchmarks.measuring import print_table
 from tests.benchmarks.peers import Mailer
 from tests.benchmarks.peers.system import DATABASE
-from tests.benchmarks.throughput import SCENARIOS, measure
+from tests.benchmarks.throughput import SCENARIOS, measure, print_medians
 
 
 async def read(url, messages):
@@ -45,16 +43,7 @@ async def compare(postgres, messages, rounds):
     for _ in range(rounds):
         runs["None"].append(await measure(Mailer, SCENARIOS["loopback"], postgres, 8, messages))
         runs["One, of every outcome"].append(await with_a_reader(postgres, messages))
-    rows = [
-        [
-            name,
-            f"{statistics.median(run.rate for run in results):,.0f}",
-            ", ".join(f"{run.rate:,.0f}" for run in results),
-            f"{statistics.median(run.postgres_cpu for run in results) * 1e6:.0f} µs",
-        ]
-        for name, results in runs.items()
-    ]
-    print_table(["Reader", "Messages a second", "Each run", "PostgreSQL CPU"], rows)
+    print_medians("Reader", runs)
 
 
 @click.command(help=__doc__)

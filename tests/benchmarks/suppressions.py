@@ -1,15 +1,13 @@
 """The throughput benchmark on loopback, with a million suppressions and with none, in turns."""
 
 import asyncio
-import statistics
 
 import click
 
 from mailer.demo.postgres import Postgres
 from tests.benchmarks import content
-from tests.benchmarks.measuring import print_table
 from tests.benchmarks.peers import Mailer
-from tests.benchmarks.throughput import SCENARIOS, measure
+from tests.benchmarks.throughput import SCENARIOS, measure, print_medians
 
 # They sort between the recipients, so that the probes spread over the whole index.
 SEED = """INSERT INTO mailer.suppressions (address, reason)
@@ -28,16 +26,7 @@ async def compare(postgres, suppressions, messages, rounds):
         runs[count].append(
             await measure(Mailer, SCENARIOS["loopback"], postgres, 8, messages, prepare=prepare)
         )
-    rows = [
-        [
-            f"{count:,}",
-            f"{statistics.median(run.rate for run in results):,.0f}",
-            ", ".join(f"{run.rate:,.0f}" for run in results),
-            f"{statistics.median(run.postgres_cpu for run in results) * 1e6:.0f} µs",
-        ]
-        for count, results in runs.items()
-    ]
-    print_table(["Suppressions", "Messages a second", "Each run", "PostgreSQL CPU"], rows)
+    print_medians("Suppressions", {f"{count:,}": results for count, results in runs.items()})
 
 
 @click.command(help=__doc__)

@@ -1,5 +1,6 @@
 """Each system drains a full queue into the sink."""
 
+import statistics
 from dataclasses import dataclass
 
 from tests.benchmarks.measuring import check_arrivals, cpu_seconds, postgres_cpu_seconds, print_table
@@ -73,6 +74,20 @@ async def measure(kind, scenario, postgres, connections, messages=None, queues=1
         if kind is Mailer and (sent := await system.sent()) != messages:
             raise system.failure(f"has {sent} of {messages} messages as sent")
     return Result(tally, *spent)
+
+
+def print_medians(title, runs):
+    """`runs` has the results of each variant of one benchmark, by its name."""
+    rows = [
+        [
+            name,
+            f"{statistics.median(run.rate for run in results):,.0f}",
+            ", ".join(f"{run.rate:,.0f}" for run in results),
+            f"{statistics.median(run.postgres_cpu for run in results) * 1e6:.0f} µs",
+        ]
+        for name, results in runs.items()
+    ]
+    print_table([title, "Messages a second", "Each run", "PostgreSQL CPU"], rows)
 
 
 def _cpu(system):
