@@ -20,15 +20,24 @@ def row_for(message: EmailMessage) -> Columns:
     options, others = _split_headers(message.extra_headers)
     message = copy.copy(message)
     message.extra_headers = others
-    envelope = {
-        "from_addr": str(message.from_email),
-        "to_addrs": [str(each) for each in message.to if each],
-        "cc_addrs": [str(each) for each in message.cc if each] or None,
-        "bcc_addrs": [str(each) for each in message.bcc if each] or None,
-    }
+    envelope = _envelope(message)
     # A subclass may add options as it writes the message.
     content = plain.columns(message) or take_options(mime.as_bytes(message))
     return cast(Columns, envelope | options | content)
+
+
+def _envelope(message: EmailMessage) -> dict[str, Any]:
+    """`recipients()` says who gets it, and a subclass may override that to add or withhold some."""
+    recipients = [str(each) for each in message.recipients()]
+    to = [each for each in map(str, message.to) if each in recipients]
+    cc = [each for each in map(str, message.cc) if each in recipients]
+    bcc = [each for each in recipients if each not in to and each not in cc]
+    return {
+        "from_addr": str(message.from_email),
+        "to_addrs": to,
+        "cc_addrs": cc or None,
+        "bcc_addrs": bcc or None,
+    }
 
 
 def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

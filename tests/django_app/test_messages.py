@@ -165,6 +165,20 @@ async def test_what_the_columns_cannot_say_is_sent_as_django_writes_it(project, 
     assert not any(b"secret" in mail.data for mail in relay.kept)
 
 
+async def test_a_subclass_decides_who_gets_it(project, relay, workers):
+    await project.run("""
+        class Diverted(EmailMessage):
+            def recipients(self):
+                return ["bob@example.com", "archive@shop.example"]
+        Diverted("Hi", "Hello", to=["ann@example.com"], cc=["bob@example.com"], bcc=["cy@example.com"]).send()
+    """)
+    await workers.drain(relay)
+
+    assert relay.copies == once_each(["bob@example.com", "archive@shop.example"])
+    [mail] = relay.kept
+    assert mail.message["To"] == "ann@example.com" and b"archive" not in mail.data
+
+
 async def test_enqueue_takes_djangos_connection_and_no_query_log_shows_the_mail(project, db, relay, workers):
     await project.run("""
         from mailer import enqueue
