@@ -22,7 +22,7 @@ _HEADER_NAME = re.compile(
 )
 _LONGEST_HEADER = 900
 # The worker makes an invitation of a calendar, and has its own rules for a message inside a message.
-_FILE_TYPE = re.compile(r"(?!message/|multipart/|text/calendar)[a-z]+/[\w.+-]+")
+_FILE_TYPE = re.compile(r"(?!message/|multipart/|text/calendar|application/ics)[a-z]+/[\w.+-]+")
 
 
 class _NotPlain(Exception):
@@ -56,6 +56,7 @@ def _require(condition: object) -> None:
 def _text(value: object) -> str:
     _require(isinstance(value, str | Promise))
     text = str(value)
+    _require(text == value)  # An enum's member can differ, and Django takes now one and now the other.
     _require(b"\0" not in text.encode())  # PostgreSQL's text holds neither a NUL nor a lone surrogate.
     return text
 

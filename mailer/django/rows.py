@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Mapping
+from datetime import timedelta
+from enum import Enum
 from typing import Any, cast
 
 from django.core.mail import EmailMessage
@@ -50,7 +52,7 @@ def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
         if not name.lower().startswith("x-mailer-"):
             others[name] = value
         elif value is not None:
-            field = f"{name}: {value!s}"
+            field = f"{name}: {_as_text(value)}"
             if "\r" in field or "\n" in field:
                 raise BadMessage(f"{name}: it must not hold a line break")
             fields.append(f"{field}\r\n")
@@ -63,3 +65,9 @@ def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
             "X-Mailer-Tag, X-Mailer-Priority and X-Mailer-Expires"
         )
     return options, others
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"in {value.total_seconds():.0f}s"
+    return str(value.value if isinstance(value, Enum) else value)

@@ -1,6 +1,6 @@
 """What arrives. Most tests run twice: composed by the worker, and by Django, as a subclass's message is."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -177,6 +177,24 @@ async def test_a_subclass_decides_who_gets_it(project, relay, workers):
     assert relay.copies == once_each(["bob@example.com", "archive@shop.example"])
     [mail] = relay.kept
     assert mail.message["To"] == "ann@example.com" and b"archive" not in mail.data
+
+
+async def test_enums_a_timedelta_and_a_calendar_mean_what_they_say(project, db, relay, workers):
+    await project.run("""
+        import datetime, enum
+        class Word(str, enum.Enum):  # Its str() is "Word.SHOP".
+            SHOP = "shop"
+        headers = {"X-Mailer-Queue": Word.SHOP, "X-Mailer-Expires": datetime.timedelta(days=400, hours=1)}
+        EmailMessage("Hi", Word.SHOP, to=["ann@example.com"], headers=headers).send()
+        to("bob", attachments=[("a.ics", b"BEGIN:VCALENDAR\\nMETHOD:REQUEST\\n", "application/ics")]).send()
+    """)
+    await workers.drain(relay)
+
+    row = await db.fetchrow("SELECT queue, expires_at - created_at FROM mailer.outbox ORDER BY id")
+    assert row[0] == "shop" and abs(row[1] - timedelta(days=400, hours=1)) < timedelta(minutes=1)
+    got = {mail.recipients[0]: mail.message for mail in relay.kept}
+    assert got["ann@example.com"].get_content().strip() == "shop"
+    assert "text/calendar" not in [part.get_content_type() for part in got["bob@example.com"].walk()]
 
 
 async def test_enqueue_takes_djangos_connection_and_no_query_log_shows_the_mail(project, db, relay, workers):
