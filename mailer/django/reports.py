@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import sys
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from types import CodeType
 
 from django.core.mail import mail_admins
@@ -16,6 +16,7 @@ from django.utils.log import AdminEmailHandler
 from mailer.client import Columns, enqueue
 from mailer.django import testcases
 from mailer.django.databases import second_connection
+from mailer.errors import MailerError
 
 # Only the stack tells a report from other mail. Sender, recipients and subject can be the same for
 # `mail_managers`, or for an admin's own receipt.
@@ -36,14 +37,10 @@ def commit(database: BaseDatabaseWrapper, row: Columns) -> int:
     if testcases.is_running_on(database):  # There the test can see it, unless its transaction is broken.
         with contextlib.suppress(Error), transaction.atomic(database.alias):
             return enqueue(database, **row)
-    if not _is_in_event_loop():
+    if _is_called_from(_commit_apart.__code__):  # Connecting can log an error, and would again.
+        raise MailerError("it was made while another report was being enqueued")
+    with _outside_the_event_loop():
         return _commit_apart(database, row)
-    # Django connects only outside an event loop. The loop waits, as it would for Django's SMTP backend.
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            return thread.submit(_commit_apart, database, row).result()
-        finally:
-            thread.submit(connections.close_all)  # A receiver of `connection_created` may have opened one.
 
 
 def _commit_apart(database: BaseDatabaseWrapper, row: Columns) -> int:
@@ -59,9 +56,20 @@ def _is_called_from(*functions: CodeType) -> bool:
     return any(frame.f_code in functions for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
-def _is_in_event_loop() -> bool:
+@contextlib.contextmanager
+def _outside_the_event_loop() -> Iterator[None]:
+    """Django connects only where no loop runs. The loop waits, as it would for Django's SMTP backend.
+
+    Another thread would not do: if it logged, it would wait for the handler's lock, which this one holds.
+    """
+    loop = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+    were_open = [each for each in connections.all(initialized_only=True) if each.connection]
     try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+        yield
+    finally:
+        for each in connections.all(initialized_only=True):
+            if each.connection and each not in were_open:  # A receiver of `connection_created` opened it.
+                with contextlib.suppress(Error):
+                    each.close()
+        asyncio._set_running_loop(loop)

@@ -119,6 +119,29 @@ async def test_without_a_database_logging_raises_nothing_and_does_not_loop(proje
     assert result.stderr.count("a report to the admins was not enqueued: OperationalError") == 1
 
 
+async def test_an_error_that_is_logged_while_connecting_neither_loops_nor_hangs(project, db):
+    result = await project.run("""
+        import faulthandler
+        faulthandler.dump_traceback_later(30, exit=True)
+        log = logging.getLogger("django.request")
+
+        def set_up(**_):
+            connection.ensure_connection()  # As django.contrib.postgres does.
+            log.error("Could not set the connection up")
+        django.db.backends.signals.connection_created.connect(set_up)
+
+        async def view():
+            log.error("Trouble")
+            await asyncio.sleep(0.01)
+        asyncio.run(view())
+        log.error("Trouble")
+        assert connection.connection is None
+    """)
+
+    assert await db.counts() == {"queued": 2}
+    assert "while another report was being enqueued" in result.stderr
+
+
 async def test_a_backend_of_the_projects_own_still_works(project, relay, workers):
     (project.directory / "outbox.py").write_text("""
 from django.core.mail.backends.base import BaseEmailBackend
