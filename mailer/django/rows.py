@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Mapping
+from datetime import timedelta
+from enum import Enum
 from typing import Any, cast
 
 from django.core.mail import EmailMessage
@@ -20,15 +22,24 @@ def row_for(message: EmailMessage) -> Columns:
     options, others = _split_headers(message.extra_headers)
     message = copy.copy(message)
     message.extra_headers = others
-    envelope = {
-        "from_addr": str(message.from_email),
-        "to_addrs": [str(each) for each in message.to if each],
-        "cc_addrs": [str(each) for each in message.cc if each] or None,
-        "bcc_addrs": [str(each) for each in message.bcc if each] or None,
-    }
+    envelope = _envelope(message)
     # A subclass may add options as it writes the message.
     content = plain.columns(message) or take_options(mime.as_bytes(message))
     return cast(Columns, envelope | options | content)
+
+
+def _envelope(message: EmailMessage) -> dict[str, Any]:
+    """`recipients()` says who gets it, and a subclass may override that to add or withhold some."""
+    recipients = [str(each) for each in message.recipients()]
+    to = [each for each in map(str, message.to) if each in recipients]
+    cc = [each for each in map(str, message.cc) if each in recipients]
+    bcc = [each for each in recipients if each not in to and each not in cc]
+    return {
+        "from_addr": str(message.from_email),
+        "to_addrs": to,
+        "cc_addrs": cc or None,
+        "bcc_addrs": bcc or None,
+    }
 
 
 def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -41,7 +52,7 @@ def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
         if not name.lower().startswith("x-mailer-"):
             others[name] = value
         elif value is not None:
-            field = f"{name}: {value!s}"
+            field = f"{name}: {_as_text(value)}"
             if "\r" in field or "\n" in field:
                 raise BadMessage(f"{name}: it must not hold a line break")
             fields.append(f"{field}\r\n")
@@ -54,3 +65,9 @@ def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
             "X-Mailer-Tag, X-Mailer-Priority and X-Mailer-Expires"
         )
     return options, others
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"in {value.total_seconds():.0f}s"
+    return str(value.value if isinstance(value, Enum) else value)
