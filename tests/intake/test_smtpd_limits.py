@@ -109,3 +109,13 @@ async def test_a_stranger_has_little_time_and_few_tries(serve, connect):
     guesser = await connect(await serve(Access(PASSWORD)))
     await guesser.say("EHLO test")
     assert [(await guesser.say("AUTH PLAIN AGEAYg=="))[:3] for _ in range(4)] == ["535", "535", "535", "421"]
+
+
+async def test_a_stalled_tls_handshake_gives_up_its_place(serve, connect, certificate):
+    port = await serve(Access(PASSWORD, certificate()), login_seconds=0.5, connections=1)
+    assert (await (await connect(port)).say("STARTTLS")).startswith("220")
+
+    async def is_served():
+        return (await connect(port)).greeting.startswith("220")
+
+    await eventually(is_served)

@@ -131,10 +131,13 @@ class Connection(smtp.SMTP):
             # `close` waits for a client that does not read.
             self._timeout_handle = self.loop.call_later(_GOODBYE_SECONDS, self._writer.transport.abort)
 
-    async def push(self, status: str | bytes) -> None:
-        """After a hang-up, aiosmtpd would go on to obey the commands that it has already received."""
+    def _end_if_closed(self) -> None:
         if self.transport is None or self.transport.is_closing():
             raise asyncio.CancelledError
+
+    async def push(self, status: str | bytes) -> None:
+        """After a hang-up, aiosmtpd would go on to obey the commands that it has already received."""
+        self._end_if_closed()
         await super().push(status.encode(errors="replace") if isinstance(status, str) else status)
 
     async def handle_exception(self, error: Exception) -> str:
@@ -194,6 +197,12 @@ class Connection(smtp.SMTP):
         except BadAddress as error:
             return refusal("553 5.1.3", f"Bad recipient: {error}")
         return "250 2.1.5 OK"
+
+    @smtp.syntax("STARTTLS", when="tls_context")
+    async def smtp_STARTTLS(self, arg: str) -> None:
+        """A hang-up ends the handshake as if it had succeeded, and aiosmtpd would then read for ever."""
+        await super().smtp_STARTTLS(arg)
+        self._end_if_closed()
 
     @smtp.syntax("DATA")
     async def smtp_DATA(self, arg: str) -> None:
