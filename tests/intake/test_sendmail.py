@@ -92,6 +92,7 @@ async def test_repeats_follow_the_rule_of_smtpd(sendmail, workers, relay):
         (["-t"], b"From: a@shop.example\n\nHi", {}, 65, "no recipient"),
         (["-t"], mail("Cc: a b@example.com"), {}, 65, "the Cc header"),
         (["-t"], mail("Oops", "Bcc: hidden@example.com"), {}, 65, "Bcc"),
+        (["-t"], b"To: root\r\r\nBcc: hidden@example.com\r\r\n\r\r\nHi", LOCAL, 65, "CR CR LF"),
         (["-t"], mail("X-Mailer-Tag: " + "x" * 201), {}, 65, "tag is over"),
         (["-t"], mail("Cc: Doe, Jane <jane@example.com>"), LOCAL, 65, "needs quotes"),
         (["-t"], b"From: a@shop.example\nTo: j\xf6rg@example.com\n\nHi", {}, 65, "not ASCII or UTF-8"),

@@ -102,6 +102,7 @@ async def test_an_http_request_gets_no_mail_in(smtpd, connect, db, path):
     [
         (b"", {}, "554", "does not start with a header"),
         (b"Hello there\r\n", {}, "554", "does not start with a header"),
+        (mail("Bcc: hidden@example.com").replace(b"\n", b"\r\n"), {}, "554", "CR CR LF"),
         (mail(body=b"\0\r\n"), {}, "554", "NUL"),
         (mail("X-Mailer-Priority: hoch ü"), {}, "554", "X-Mailer-Priority"),
         (mail("X-Mailer-Tag: " + "x" * 201), {}, "554", "tag is over the limit"),
