@@ -50,7 +50,7 @@ def complete(raw: bytes, request: Request) -> tuple[bytes, Envelope]:
 
     recipients = [each for argument in request.recipients for each in members(argument, True)]
     recipients = checked(_resolved(recipients, request), "a recipient")
-    for name in RECIPIENT_HEADERS.values():
+    for name in _recipient_headers(fields):
         elements = elements_of(fields, name)
         if request.local_to and any(map(_LOCAL.fullmatch, elements)):
             resolved = checked(_resolved(elements, request), f"the {name} header")
@@ -77,6 +77,12 @@ def _split(raw: bytes) -> tuple[Fields, bytes]:
     if _BCC.search(body, 0, blank.start() if blank else len(body)):
         raise BadMessage("a line that is not a header comes before Bcc, which every recipient would see")
     return fields, b"\n" + body
+
+
+def _recipient_headers(fields: Fields) -> list[str]:
+    """The To, Cc and Bcc of a message that is being resent have had it already."""
+    resent = [f"Resent-{name}" for name in RECIPIENT_HEADERS.values()]
+    return resent if any(elements_of(fields, name) for name in resent) else [*RECIPIENT_HEADERS.values()]
 
 
 def _is_local(element: str, replacement: str | None) -> bool:

@@ -38,6 +38,14 @@ async def test_arguments_are_the_envelope_and_t_adds_the_headers(sendmail, worke
     assert all(each.data.endswith(mail()) for each in relay.kept)
 
 
+async def test_t_sends_a_resent_message_only_to_its_new_recipients(sendmail, workers, relay):
+    message = mail("Cc: cy@example.com", "Resent-To: root", "Resent-Bcc: hidden@example.com")
+    await sendmail("-t", input=message, **LOCAL)
+    await workers.drain(relay)
+    assert relay.copies == once_each(["ops@shop.example", "hidden@example.com"])
+    assert b"hidden" not in relay.kept[0].data
+
+
 @pytest.mark.parametrize(("flag", "kept"), [("-t", "One"), ("-ti", "One . Two"), ("-toi", "One . Two")])
 async def test_a_lone_dot(sendmail, workers, relay, flag, kept):
     await sendmail(flag, input=mail(body=b"One\n.\nTwo\n"))
