@@ -17,7 +17,7 @@ from mailer.cli import inputs
 from mailer.cli.output import json_option, plain, print_json
 from mailer.errors import MailerError
 from mailer.intake.addresses import RECIPIENT_HEADERS, checked
-from mailer.intake.columns import MAX_BYTES, columns_for
+from mailer.intake.columns import MAX_BYTES, NULL_SENDER, columns_for
 from mailer.message import BadMessage
 from mailer.message.address_list import members
 from mailer.store import outbox
@@ -98,7 +98,11 @@ def _columns(options: dict[str, Any]) -> dict[str, Any]:
         for file in options["attachments"]
     ]
     for column, header in RECIPIENT_HEADERS.items():
-        options[column] = _addresses(options[column], f"--{header.lower()}") or None
+        options[column] = _addresses(options[column], f"--{header.lower()}") if options[column] else None
+    if reply_to := (options["reply_to"] or "").strip():
+        checked(members(reply_to), "--reply-to", are_recipients=False)
+    if options["envelope_from"] not in (None, "", NULL_SENDER):
+        checked([options["envelope_from"]], "--envelope-from", are_recipients=False)
     columns = {column: value for column, value in options.items() if value is not None}
     if options["text_body"] is None and options["html_body"] is None and not options["attachments"]:
         columns = _finished_message({column: value for column, value in columns.items() if value != ""})
