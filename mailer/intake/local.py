@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mailer.intake.addresses import RECIPIENT_HEADERS, Fields, addresses_of, checked, elements_of, values_of
-from mailer.intake.columns import NULL_SENDER, Envelope
+from mailer.intake.columns import NULL_SENDER, Envelope, split_headers
 from mailer.message import Address, BadMessage, headers, parse_address
 from mailer.message.address_list import members, parse_list
-from mailer.message.raw import split_message
 from mailer.message.text import decoded
 
 # An mbox separator or a byte order mark, and then as many header fields as there are.
@@ -51,7 +50,7 @@ def complete(raw: bytes, request: Request) -> tuple[bytes, Envelope]:
 
     recipients = [each for argument in request.recipients for each in members(argument, True)]
     recipients = checked(_resolved(recipients, request), "a recipient")
-    for name in RECIPIENT_HEADERS.values():
+    for name in _recipient_headers(fields):
         elements = elements_of(fields, name)
         if request.local_to and any(map(_LOCAL.fullmatch, elements)):
             resolved = checked(_resolved(elements, request), f"the {name} header")
@@ -70,7 +69,7 @@ def _split(raw: bytes) -> tuple[Fields, bytes]:
     """As in Postfix, the first line that is no header starts the body: `echo Done | sendmail …` works."""
     head = _HEAD.match(raw)
     assert head
-    fields, length = split_message(head[1]) if head[1] else ([], 0)
+    fields, length = split_headers(head[1]) if head[1] else ([], 0)
     body = raw[head.start(1) + length :]
     if body[:1] in (b"", b"\r", b"\n"):
         return fields, body
@@ -78,6 +77,12 @@ def _split(raw: bytes) -> tuple[Fields, bytes]:
     if _BCC.search(body, 0, blank.start() if blank else len(body)):
         raise BadMessage("a line that is not a header comes before Bcc, which every recipient would see")
     return fields, b"\n" + body
+
+
+def _recipient_headers(fields: Fields) -> list[str]:
+    """The To, Cc and Bcc of a message that is being resent have had it already."""
+    resent = [f"Resent-{name}" for name in RECIPIENT_HEADERS.values()]
+    return resent if any(elements_of(fields, name) for name in resent) else [*RECIPIENT_HEADERS.values()]
 
 
 def _is_local(element: str, replacement: str | None) -> bool:

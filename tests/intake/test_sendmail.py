@@ -38,6 +38,14 @@ async def test_arguments_are_the_envelope_and_t_adds_the_headers(sendmail, worke
     assert all(each.data.endswith(mail()) for each in relay.kept)
 
 
+async def test_t_sends_a_resent_message_only_to_its_new_recipients(sendmail, workers, relay):
+    message = mail("Cc: cy@example.com", "Resent-To: root", "Resent-Bcc: hidden@example.com")
+    await sendmail("-t", input=message, **LOCAL)
+    await workers.drain(relay)
+    assert relay.copies == once_each(["ops@shop.example", "hidden@example.com"])
+    assert b"hidden" not in relay.kept[0].data
+
+
 @pytest.mark.parametrize(("flag", "kept"), [("-t", "One"), ("-ti", "One . Two"), ("-toi", "One . Two")])
 async def test_a_lone_dot(sendmail, workers, relay, flag, kept):
     await sendmail(flag, input=mail(body=b"One\n.\nTwo\n"))
@@ -92,6 +100,7 @@ async def test_repeats_follow_the_rule_of_smtpd(sendmail, workers, relay):
         (["-t"], b"From: a@shop.example\n\nHi", {}, 65, "no recipient"),
         (["-t"], mail("Cc: a b@example.com"), {}, 65, "the Cc header"),
         (["-t"], mail("Oops", "Bcc: hidden@example.com"), {}, 65, "Bcc"),
+        (["-t"], b"To: root\r\r\nBcc: hidden@example.com\r\r\n\r\r\nHi", LOCAL, 65, "CR CR LF"),
         (["-t"], mail("X-Mailer-Tag: " + "x" * 201), {}, 65, "tag is over"),
         (["-t"], mail("Cc: Doe, Jane <jane@example.com>"), LOCAL, 65, "needs quotes"),
         (["-t"], b"From: a@shop.example\nTo: j\xf6rg@example.com\n\nHi", {}, 65, "not ASCII or UTF-8"),
