@@ -84,6 +84,9 @@ def send(wait: bool, timeout: float | None, as_json: bool, **options: Any) -> No
 
 
 def _columns(options: dict[str, Any]) -> dict[str, Any]:
+    files = [options["text_file"], options["html_file"], *options["attachments"]]
+    if sum(file is not None and file.name in ("-", "<stdin>") for file in files) > 1:
+        raise BadInput("standard input can be read only once: give - to one option")
     for kind in ("text", "html"):
         if (file := options.pop(f"{kind}_file")) is not None:
             if options[f"{kind}_body"] is not None:

@@ -69,5 +69,5 @@ def _split_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
 
 def _as_text(value: object) -> str:
     if isinstance(value, timedelta):
-        return f"in {value.total_seconds():.0f}s"
+        return f"{value.total_seconds():.0f}s"
     return str(value.value if isinstance(value, Enum) else value)

@@ -1,7 +1,6 @@
 """From a finished message to the columns of its row, for `send`, `smtpd` and `sendmail` alike."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,8 +12,6 @@ from mailer.message.raw import has, split_message
 
 MAX_BYTES = 42_000_000  # The outbox's own limit, which callers apply before they have read more.
 NULL_SENDER = "<>"
-
-_HEADER_AFTER_DOUBLED_CR = re.compile(rb"(?<=\r)\r+\n[!-9;-~]+:")
 
 
 class Envelope(NamedTuple):
@@ -30,7 +27,7 @@ def columns_for(
     An envelope alone decides who gets the mail. It comes from a mail client, which repeats a submission when
     it misses the answer, so a repeat gets the same key. Without an envelope, the headers decide.
     """
-    fields, body_start = split_headers(raw)
+    fields, body_start = split_message(raw)
     if b"\0" in raw:
         raise BadMessage(
             "the message holds a NUL byte, which SMTP cannot carry: encode binary parts as base64"
@@ -41,14 +38,6 @@ def columns_for(
     if "idempotency_key" not in columns and has(fields, "message-id"):
         columns["idempotency_key"] = _key(raw, envelope)
     return _from_envelope(fields, envelope) | columns
-
-
-def split_headers(raw: bytes) -> tuple[Fields, int]:
-    """As `split_message`, for which a doubled CR is a blank line, so that a Bcc after it would be text."""
-    fields, body_start = split_message(raw)
-    if _HEADER_AFTER_DOUBLED_CR.match(raw, body_start):
-        raise BadMessage("a header ends in CR CR LF, which would put the others in the body: use CRLF or LF")
-    return fields, body_start
 
 
 def _from_headers(fields: Fields, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mailer.intake.addresses import RECIPIENT_HEADERS, Fields, addresses_of, checked, elements_of, values_of
-from mailer.intake.columns import NULL_SENDER, Envelope, split_headers
+from mailer.intake.columns import NULL_SENDER, Envelope
 from mailer.message import Address, BadMessage, headers, parse_address
 from mailer.message.address_list import members, parse_list
+from mailer.message.raw import split_message
 from mailer.message.text import decoded
 
 # An mbox separator or a byte order mark, and then as many header fields as there are.
@@ -69,7 +70,7 @@ def _split(raw: bytes) -> tuple[Fields, bytes]:
     """As in Postfix, the first line that is no header starts the body: `echo Done | sendmail …` works."""
     head = _HEAD.match(raw)
     assert head
-    fields, length = split_headers(head[1]) if head[1] else ([], 0)
+    fields, length = split_message(head[1]) if head[1] else ([], 0)
     body = raw[head.start(1) + length :]
     if body[:1] in (b"", b"\r", b"\n"):
         return fields, body

@@ -1,7 +1,9 @@
 """The `X-Mailer-*` headers, with which a finished message sets columns of its row."""
 
+import contextlib
 from collections.abc import Callable
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from mailer.message.model import BadMessage
@@ -10,12 +12,21 @@ from mailer.message.text import decoded
 from mailer.parsing.amounts import parse_count
 from mailer.parsing.times import parse_time
 
+
+def _time(text: str) -> datetime:
+    """Also in the form that a Date header has."""
+    with contextlib.suppress(ValueError):
+        if (time := parsedate_to_datetime(text)).tzinfo:
+            return time
+    return parse_time(text, datetime.now(), "future")
+
+
 _OPTIONS: dict[str, tuple[str, Callable[[str], object]]] = {
     "x-mailer-queue": ("queue", str),
     "x-mailer-idempotency-key": ("idempotency_key", str),
     "x-mailer-tag": ("tag", str),
     "x-mailer-priority": ("priority", lambda text: parse_count(text, -32768, 32767)),
-    "x-mailer-expires": ("expires_at", lambda text: parse_time(text, datetime.now(), "future")),
+    "x-mailer-expires": ("expires_at", _time),
 }
 
 

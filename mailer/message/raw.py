@@ -15,6 +15,7 @@ _FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:[^\r\n]*(?:%b[ \t][^\r\n]*)*%b?" % (_LI
 _SEPARATOR = rb" +[^\s:][^\r\n]{0,998}%b" % _LINE_END  # It follows the word "From".
 _FILE_PREFIX = re.compile(rb"(?:\xef\xbb\xbf)?(From%b)?" % _SEPARATOR)
 _NEXT_MESSAGE = re.compile(rb"From(?<=[\r\n]From)%b[!-9;-~]{1,998}:" % _SEPARATOR)
+_HEADER_AFTER_DOUBLED_CR = re.compile(rb"(?<=\r)\r+\n[!-9;-~]+:")  # Windows' text mode makes this of CRLF.
 _REMOVED = {"bcc", "resent-bcc", "x-mailer-token"}
 
 
@@ -72,6 +73,8 @@ def split_message(raw: bytes) -> tuple[list[tuple[str, bytes]], int]:
     # Readers disagree about where such a header block ends, so a Bcc further down could get through.
     if raw[position : position + 1] not in (b"", b"\r", b"\n"):
         raise BadMessage("raw has a line among its headers that is not a header: a blank line must end them")
+    if _HEADER_AFTER_DOUBLED_CR.match(raw, position):
+        raise BadMessage("a header ends in CR CR LF, which would put the others in the body: use CRLF or LF")
     if prefix and prefix[1] and _NEXT_MESSAGE.search(raw, position):
         raise BadMessage("raw is an mbox with more than one message: give each message on its own")
     return fields, position

@@ -14,7 +14,7 @@ _DAYS_FROM_NOW = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _DAY = re.compile(
     r"(?P<word>yesterday|today|tomorrow)"
     r"|(?P<year>[0-9]{4})(?P<mark>[-/])(?P<month>[0-9]{1,2})(?P=mark)(?P<day>[0-9]{1,2})(?![0-9])"
-    r"|(?P<iso>[0-9]{8}|[0-9]{4}-?w[0-9]{2}(?:-?[1-7])?)(?![0-9])"
+    r"|(?P<iso>[0-9]{8}|[0-9]{4}-?w[0-9]{2}(?:-?[1-7])?)(?![0-9]|s\b)"
 )
 _CLOCK = re.compile(
     r"(?:t|_|,? (?:at )?)"

@@ -150,3 +150,9 @@ async def test_no_schema(mailer, empty_db):
     result = await mailer(*SIMPLE, database_url=empty_db.url)
     assert result.exit_code == 1
     assert "mailer migrate" in result.stderr
+
+
+async def test_standard_input_cannot_be_both_bodies(db, mailer):
+    addresses = ["--from", "hi@shop.example", "--to", "ann@example.com"]
+    result = await mailer("send", *addresses, "--text-file", "-", "--html-file", "-", input=b"Hello")
+    assert (result.exit_code, "only once" in result.stderr, await db.counts()) == (2, True, {})

@@ -26,3 +26,9 @@ def test_the_headers_set_columns_and_leave_the_message():
 def test_a_bad_value_names_its_header(line):
     with pytest.raises(BadMessage, match=line.partition(b":")[0].decode()):
         take_options(b"X-Mailer-Tag: a\n" + line + b"\n\nHello")
+
+
+@pytest.mark.parametrize("typed", ["Tue, 31 Jan 2040 15:30:00 +0100", "2040-01-31 14:30 UTC"])
+def test_an_expiry_may_be_written_as_a_date_header_is(typed):
+    columns = take_options(f"X-Mailer-Expires: {typed}\n\nHello".encode())
+    assert columns["expires_at"] == datetime(2040, 1, 31, 14, 30, tzinfo=UTC)

@@ -151,3 +151,8 @@ async def test_the_log_holds_nothing_private(smtpd, connect):
     assert {"login_refused", "mail_enqueued", "mail_refused"} <= {line["event"] for line in server.logs}
     for private in ("ann@", "bob@", "hi@", "Welcome", "Hello", "Wrong", PASSWORD, *logins):
         assert private not in server.stdout + server.stderr
+
+
+async def test_a_mechanism_may_be_named_in_lower_case(smtpd, connect):
+    client = await connect((await smtpd()).port)
+    assert (await client.say("auth plain AGFubgBzZWNyZXQ=")).startswith("235")

@@ -120,3 +120,7 @@ def test_a_time_that_is_printed_can_be_typed(wall, minutes):
     at = wall.replace(tzinfo=timezone(timedelta(minutes=minutes)))
     for text in (at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S.%f %z}", f"{at.astimezone(UTC):%F %T.%f} UTC"):
         assert parse_time(text, NOW, "past") == at
+
+
+def test_eight_digits_of_seconds_are_no_date():
+    assert parse_time("34560000s", NOW, "future") == NOW + timedelta(days=400)

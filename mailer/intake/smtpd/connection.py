@@ -204,6 +204,12 @@ class Connection(smtp.SMTP):
         await super().smtp_STARTTLS(arg)
         self._end_if_closed()
 
+    @smtp.syntax("AUTH <mechanism>")
+    async def smtp_AUTH(self, arg: str) -> None:
+        """aiosmtpd knows a mechanism only in capitals."""
+        mechanism, space, response = (arg or "").partition(" ")
+        await super().smtp_AUTH(mechanism.upper() + space + response)
+
     @smtp.syntax("DATA")
     async def smtp_DATA(self, arg: str) -> None:
         if not (self.envelope.mail_from and self.envelope.rcpt_tos):
