@@ -155,4 +155,5 @@ async def test_the_log_holds_nothing_private(smtpd, connect):
 
 async def test_a_mechanism_may_be_named_in_lower_case(smtpd, connect):
     client = await connect((await smtpd()).port)
+    await client.say("ehlo shop.example")
     assert (await client.say("auth plain AGFubgBzZWNyZXQ=")).startswith("235")
