@@ -100,7 +100,7 @@ class Worker:
             self._database, stored, settings.backoff, reporter, wake, Outage("upkeep", alerts)
         )
         witness = Witness(self._database, journal, lease, self._commits.give_up_unmarked)
-        self._heartbeat = Heartbeat(witness, settings, self._statuses, Outage("report", alerts))
+        self._heartbeat = Heartbeat(witness, settings, routes, self._statuses, Outage("report", alerts))
         self._pruner = Pruner(for_slow_work, stored, reporter, Outage("prune", alerts))
         self._reminders = Reminders(for_slow_work, settings, alerts)
         self._alert_sender = AlertSender(for_slow_work, alerts, sentry)

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from time import monotonic
 
 from mailer.config import Settings
+from mailer.policy.routing import Routes
 from mailer.store.database import DatabaseError
 from mailer.store.overview import Presence
 from mailer.worker.outage import Outage
@@ -21,10 +22,15 @@ _BEAT_EVERY = 5.0
 
 class Heartbeat:
     def __init__(
-        self, witness: Witness, settings: Settings, relays: Sequence[RelayStatus], outage: Outage
+        self,
+        witness: Witness,
+        settings: Settings,
+        routes: Routes,
+        relays: Sequence[RelayStatus],
+        outage: Outage,
     ) -> None:
         self._witness = witness
-        self._routes = settings.routes
+        self._routes = routes
         self._relays = relays
         self._overdue_seconds = settings.overdue_seconds
         self._guard = str(settings.guard) if settings.guard else None
