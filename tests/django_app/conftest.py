@@ -57,8 +57,10 @@ class Project:
 
 
 @pytest.fixture(params=["lts", "newest"])
-def project(request, db, tmp_path):
+async def project(request, db, tmp_path):
     """On a database that has mailer's schema. Pass DATABASE_URL to a command for another."""
     if request.param == "lts" and not (FETCHED / "django-lts").exists():
         unavailable("Django's LTS is not there: run `make clients`")
+    if request.param == "newest" and int(await db.fetchval("SHOW server_version_num")) < 150000:
+        pytest.skip("Django 6.1 needs PostgreSQL 15")
     return Project(tmp_path / "project", db.url, request.param == "lts")

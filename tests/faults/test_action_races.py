@@ -97,11 +97,15 @@ async def test_free_for_all(db, any_relay, workers):
     await eventually(lambda: db.fetchval("SELECT count(*) FROM mailer.live_workers"), 2)
     mail, resends = {}, Counter()
 
+    async def has_caught_up(begun):
+        """The meddlers may have stopped all the mail that there is."""
+        return len(any_relay.begun) >= begun or not await db.fetchval(UNFINISHED)
+
     async def enqueue():
         for n in range(120):
             to = addresses(2, f"mail{n}-")
             mail[await db.enqueue(to_addrs=to)] = to
-            await eventually(lambda n=n: len(any_relay.begun) >= n // 2)
+            await eventually(lambda n=n: has_caught_up(n // 2))
 
     async def meddle():
         while not feeding.done():
