@@ -2,6 +2,8 @@
 
 import shlex
 
+GUARD_CAUSE = "not in MAILER_ONLY_TO"  # `mailer.is_revivable` knows it by these words.
+
 _SHOWN = {"days": 86400, "h": 3600, "min": 60}
 
 

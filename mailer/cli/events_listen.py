@@ -1,6 +1,4 @@
-import asyncio
 import contextlib
-import signal
 
 import click
 import structlog
@@ -9,8 +7,8 @@ from aiohttp import web
 from yarl import URL
 
 from mailer import config
-from mailer.cli.serving import listen_address, start_logging
-from mailer.config.values import read_text
+from mailer.cli.serving import listen_address, start_logging, stop_on_signal
+from mailer.config.values import read_secret
 from mailer.errors import BadSetting
 from mailer.events.listener import application
 from mailer.store.database import Database, DatabaseError
@@ -41,16 +39,11 @@ def listen(address: str | None) -> None:
 
 
 def _secret(settings: config.ListenerSettings) -> str:
-    secret, name = settings.events_secret or "", "MAILER_EVENTS_SECRET"
-    if bool(secret) == bool(settings.events_secret_file):
+    name = "MAILER_EVENTS_SECRET"
+    if bool(settings.events_secret) == bool(settings.events_secret_file):
         raise BadSetting(f"set one of {name} and {name}_FILE. `openssl rand -hex 24` makes a good secret")
-    if settings.events_secret_file:
-        name += "_FILE"
-        try:
-            secret = read_text(settings.events_secret_file)
-        except ValueError as error:
-            raise BadSetting(f"{name}: {error}") from None
-    if len(secret) < _SHORTEST_SECRET or not secret.isprintable():
+    secret, name = read_secret(name, settings.events_secret, settings.events_secret_file)
+    if not secret or len(secret) < _SHORTEST_SECRET or not secret.isprintable():
         raise BadSetting(f"{name}: the secret must be one line of at least {_SHORTEST_SECRET} characters")
     return secret
 
@@ -78,9 +71,7 @@ async def _serve(settings: config.ListenerSettings, host: str, port: int, secret
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=settings.shutdown_seconds or 0.001)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)  # It waits for the requests in hand.
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop = stop_on_signal()
         try:
             await web.TCPSite(runner, host, port).start()
         except OSError as error:

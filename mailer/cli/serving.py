@@ -1,5 +1,8 @@
 """What the commands that run until they are stopped have in common."""
 
+import asyncio
+import signal
+
 import structlog
 
 from mailer import config
@@ -22,3 +25,11 @@ def listen_address(typed: str) -> tuple[str, int]:
         return host_and_port(str(LISTEN.read(typed)))
     except ValueError as error:
         raise BadSetting(f"--listen {error}") from None
+
+
+def stop_on_signal() -> asyncio.Event:
+    """It is set by SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop

@@ -1,13 +1,10 @@
 """`mailer smtpd`"""
 
-import asyncio
-import signal
-
 import click
 import uvloop
 
 from mailer import config
-from mailer.cli.serving import listen_address, start_logging
+from mailer.cli.serving import listen_address, start_logging, stop_on_signal
 from mailer.intake.smtpd.access import Access
 from mailer.intake.smtpd.limits import Limits
 from mailer.intake.smtpd.server import serving
@@ -31,9 +28,7 @@ def smtpd(address: str | None) -> None:
 
 
 async def _serve(settings: config.SmtpdSettings, host: str, port: int, access: Access) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_on_signal()
     async with serving(
         settings.database_url, host, port, access, Limits(), settings.shutdown_seconds
     ) as port:

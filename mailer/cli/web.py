@@ -6,7 +6,7 @@ import uvloop
 from mailer import config
 from mailer.cli.serving import listen_address, start_logging
 from mailer.config.relay import is_loopback
-from mailer.config.values import read_text
+from mailer.config.values import read_secret
 from mailer.errors import BadSetting
 from mailer.web.server import serve
 
@@ -36,15 +36,7 @@ def web(listen: str | None) -> None:
 
 
 def _password(settings: config.WebSettings) -> str | None:
-    password, name = settings.web_password, "MAILER_WEB_PASSWORD"
-    if settings.web_password_file:
-        if password:
-            raise BadSetting("MAILER_WEB_PASSWORD and MAILER_WEB_PASSWORD_FILE are both set: keep one")
-        name = "MAILER_WEB_PASSWORD_FILE"
-        try:
-            password = read_text(settings.web_password_file)
-        except ValueError as error:
-            raise BadSetting(f"{name}: {error}") from None
+    password, name = read_secret("MAILER_WEB_PASSWORD", settings.web_password, settings.web_password_file)
     if password is not None and len(password) < _SHORTEST_PASSWORD:
         raise BadSetting(f"{name}: the password must have at least {_SHORTEST_PASSWORD} characters")
     return password

@@ -201,3 +201,15 @@ def read_file(path: str) -> str:
 
 def read_text(path: str) -> str:
     return read_file(path).strip()
+
+
+def read_secret(name: str, given: str | None, path: str | None) -> tuple[str | None, str]:
+    """A secret from the variable `name` or from the file in `name`_FILE, and the variable that gave it."""
+    if not path:
+        return given, name
+    if given:
+        raise BadSetting(f"{name} and {name}_FILE are both set: keep one")
+    try:
+        return read_text(path), f"{name}_FILE"
+    except ValueError as error:
+        raise BadSetting(f"{name}_FILE: {error}") from None

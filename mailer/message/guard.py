@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from mailer.message.address import normal_spec, parse_address
 from mailer.message.model import BadAddress
 
-CAUSE = "not in MAILER_ONLY_TO"  # `mailer.is_revivable` knows it by these words.
-
 
 @dataclass(frozen=True)
 class Guard:

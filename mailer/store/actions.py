@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from mailer.message import guard
 from mailer.store.database import Database
 from mailer.store.search import Filter, Query
+from mailer.wording import GUARD_CAUSE
 
 # Which messages each action can apply to, as a condition for `Query`.
 _CANDIDATES = {
@@ -36,7 +36,7 @@ async def select(
     """The messages that a bulk action would apply to. `as_of` is an earlier selection's `seen_at`."""
     seen_at = as_of or await database.value("SELECT now()")
     query = Query(wanted)
-    candidates = _CANDIDATES | _REVIVABLE if wanted.cause in ("suppressed", guard.CAUSE) else _CANDIDATES
+    candidates = _CANDIDATES | _REVIVABLE if wanted.cause in ("suppressed", GUARD_CAUSE) else _CANDIDATES
     query.where(candidates[action])
     if wanted.status == "failed" and action == "discard":  # Clearing out dead letters must not bury doubt.
         query.where("NOT s.parked")

@@ -21,7 +21,7 @@ _CANCEL_TIMEOUT = 1.0
 
 # The SQL functions lock and then look again. A SET would not last behind a pooler.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
-_COMMIT_DURABLY = """SELECT set_config('synchronous_commit', 'on', true)
+COMMIT_DURABLY = """SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') NOT IN ('on', 'remote_apply')"""
 
 _TROUBLE = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
@@ -127,7 +127,7 @@ class Database:
                 args = tuple(encoding.storable(value, self._codec) for value in args)
             if self._autocommit and self._is_read_committed:
                 return await connection.fetch(query, *args, timeout=timeout)
-            await connection.execute(_BEGIN if self._autocommit else f"{_BEGIN}; {_COMMIT_DURABLY}")
+            await connection.execute(_BEGIN if self._autocommit else f"{_BEGIN}; {COMMIT_DURABLY}")
             rows = await connection.fetch(query, *args, timeout=timeout)
             await connection.execute("COMMIT")
             return rows

@@ -8,14 +8,12 @@ from typing import Any
 import msgspec
 
 from mailer.errors import NoSchema
-from mailer.store.database import LOCK_NOT_AVAILABLE, Database, DatabaseError
+from mailer.store.database import COMMIT_DURABLY, LOCK_NOT_AVAILABLE, Database, DatabaseError
 
 _JSON_COLUMNS = ("headers", "attachments", "metadata")
 # A lock was not free, a deadlock, and a cancelled query, as which a lock's timeout is now and then reported.
 _NOT_NOW = (LOCK_NOT_AVAILABLE, "40P01", "57014")
-_PROMPT_AND_DURABLE = """set_config('lock_timeout', '50ms', true),
-    CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
-        THEN set_config('synchronous_commit', 'on', true) END"""
+_PROMPT_AND_DURABLE = f"set_config('lock_timeout', '50ms', true), ({COMMIT_DURABLY})"
 
 
 class Recipient(msgspec.Struct):

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mailer.message import guard
 from mailer.store.database import Database
+from mailer.wording import GUARD_CAUSE
 
 STATUSES = ("queued", "sending", "sent", "partial", "failed", "parked", "expired", "cancelled", "discarded")
 
@@ -35,7 +35,7 @@ _BY_REPLY = """(strpos(lower(s.reply), lower({})) > 0 OR s.mixed AND EXISTS (
     SELECT FROM mailer.visible_recipient
     WHERE outbox_id = o.id AND strpos(lower(reply), lower({})) > 0 OFFSET 0))"""
 # These are also found behind the cause of another recipient.
-_DROPPED = ("expired", "suppressed", guard.CAUSE)
+_DROPPED = ("expired", "suppressed", GUARD_CAUSE)
 _BY_ANY_CAUSE = """s.status <> 'sent' AND (s.cause = {} OR s.mixed AND EXISTS (
     SELECT FROM mailer.visible_recipient WHERE outbox_id = o.id AND cause = {} OFFSET 0))"""
 _BY_TIME = "o.created_at DESC, o.id DESC"

@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn, Self
 
 from mailer.config import SmtpdSettings
 from mailer.config.relay import is_loopback
-from mailer.config.values import read_text
+from mailer.config.values import read_secret
 from mailer.errors import BadSetting
 
 _SHORTEST_PASSWORD = 16  # It can face the internet, where a guesser has many connections.
@@ -39,15 +39,9 @@ class Access(NamedTuple):
 
 
 def _password(settings: SmtpdSettings) -> str | None:
-    password, name = settings.smtpd_password, "MAILER_SMTPD_PASSWORD"
-    if settings.smtpd_password_file:
-        if password:
-            raise BadSetting(f"{name} and {name}_FILE are both set: keep one")
-        name += "_FILE"
-        try:
-            password = read_text(settings.smtpd_password_file)
-        except ValueError as error:
-            raise BadSetting(f"{name}: {error}") from None
+    password, name = read_secret(
+        "MAILER_SMTPD_PASSWORD", settings.smtpd_password, settings.smtpd_password_file
+    )
     if password is not None and (len(password) < _SHORTEST_PASSWORD or not password.isprintable()):
         raise BadSetting(
             f"{name}: the password must be one line of at least {_SHORTEST_PASSWORD} characters. "

@@ -6,7 +6,7 @@ from time import monotonic
 from mailer.message import BadAddress, BadMessage, compose
 from mailer.message.address import normal_spec
 from mailer.message.envelope import envelope_recipient, envelope_sender
-from mailer.message.guard import CAUSE, Guard
+from mailer.message.guard import Guard
 from mailer.policy.backoff import Backoff
 from mailer.policy.outcome import Answer, Fate, Outcome, decide
 from mailer.policy.replies import Meaning, Reply, Rule, Stage, fingerprint, judge
@@ -15,12 +15,13 @@ from mailer.smtp.conversation import Offers, Transaction
 from mailer.smtp.wire import CLOSED, DROPPED, UNASKED, Ended, storable
 from mailer.store.claims import Claim, Mail, mail_of
 from mailer.telemetry.privacy import codes_of, without_addresses, without_quotes
+from mailer.wording import GUARD_CAUSE
 
 _NO_FINAL_REPLY = "no final reply"
 WORKER_LOST = Answer(
     Fate.IN_DOUBT, "the worker went away before the relay's answer was recorded", _NO_FINAL_REPLY
 )
-_WITHHELD = Answer(Fate.WITHHELD, "the worker's MAILER_ONLY_TO does not name this address", CAUSE)
+_WITHHELD = Answer(Fate.WITHHELD, "the worker's MAILER_ONLY_TO does not name this address", GUARD_CAUSE)
 
 
 class Attempt:
