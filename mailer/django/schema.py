@@ -16,7 +16,7 @@ from mailer.django.databases import second_connection
 from mailer.errors import MailerError
 lazy from mailer.store.migrations import blocking
 
-# Subscriptions, grants and stored settings stay, as migrations and deployments make them.
+# Subscriptions, templates, grants and stored settings stay, as migrations and deployments make them.
 _FLUSH = """DO $$ BEGIN
     IF (SELECT has_table_privilege(c.oid, 'TRUNCATE')
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace

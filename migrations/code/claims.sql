@@ -141,7 +141,7 @@ BEGIN
 END $$;
 
 -- `request` has the fields of a `claim_request`. A step of the kind `leased` comes with its `lease`, and with its
--- `content` if the message is small.
+-- `content` if the message is small. A template's attachments do not count, as the worker keeps those.
 CREATE FUNCTION mailer.claim(request jsonb)
 RETURNS TABLE (step mailer.claim_step, lease mailer.lease, content mailer.content)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -177,8 +177,9 @@ BEGIN
             p.failures, coalesce(date_part('epoch', now() - p.failing_since), 0), p.waits, p.reconnects,
             p.mishaps, p.spared_for, coalesce(queued.slots, '{}'), coalesce(queued.domains, '{}'), o.created_at,
             coalesce(queued.addresses, '{}'))::mailer.lease,
-        (SELECT c FROM mailer.content c WHERE c.id = p.id AND p.size <= r.inline_size)
-    FROM leased p, LATERAL (SELECT if_unsure, created_at FROM mailer.outbox WHERE id = p.id LIMIT 1) o, LATERAL (
+        (SELECT c FROM mailer.content c WHERE c.id = p.id AND (p.size <= r.inline_size
+            OR p.size - (SELECT files_size FROM mailer.template_version WHERE version = o.template_version) <= r.inline_size))
+    FROM leased p, LATERAL (SELECT if_unsure, created_at, template_version FROM mailer.outbox WHERE id = p.id LIMIT 1) o, LATERAL (
         SELECT array_agg(t.slot) AS slots, array_agg(mailer.domain_of(coalesce(t.normal, t.address))) AS domains,
             array_agg(mailer.judged(t.address, t.normal)) AS addresses
         FROM (SELECT slot, address, normal FROM mailer.recipient WHERE outbox_id = p.id AND status = 'queued' ORDER BY tries, slot) t

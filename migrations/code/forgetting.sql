@@ -89,7 +89,8 @@ BEGIN
     IF NOT EXISTS (SELECT FROM mailer.recipient r WHERE outbox_id = message AND mailer.may_yet_go(r)) THEN
         UPDATE mailer.summary SET pruned = true, was_list_mail = mailer.is_list_mail(message) WHERE id = message;
         m.subject := CASE WHEN NOT is_theirs THEN coalesce(m.subject, mailer.subject_of(m.raw)) END;
-        SELECT NULL, NULL, NULL, NULL, NULL, NULL INTO m.size, m.text_body, m.html_body, m.headers, m.attachments, m.raw;
+        SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+        INTO m.size, m.text_body, m.html_body, m.headers, m.attachments, m.raw, m.vars, m.template_version;
     END IF;
     IF NOT EXISTS (SELECT FROM mailer.recipient WHERE outbox_id = message AND address <> '(forgotten)') THEN
         m.metadata := NULL;
@@ -99,7 +100,7 @@ BEGIN
             THEN mailer.digest_of(m.idempotency_key) END;
     END IF;
     PERFORM mailer.allow_update(message);
-    UPDATE mailer.outbox SET size = m.size,
+    UPDATE mailer.outbox SET size = m.size, template_version = m.template_version, vars = mailer.json_without(m.vars, wider),
         from_addr = mailer.party_without(from_addr, false, person, pattern),
         envelope_from = CASE WHEN envelope_from !~ wider THEN envelope_from END,
         reply_to = mailer.trimmed(mailer.list_without(reply_to, person, pattern)),

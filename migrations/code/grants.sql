@@ -11,7 +11,8 @@ WHERE relnamespace = 'mailer'::regnamespace AND relkind IN ('r', 'v', 'S') AND (
         'access', 'action', 'alert', 'attempt', 'census', 'connection_share', 'event', 'feed', 'feed_position_seq',
         'feed_reader', 'feed_reader_id_seq', 'identity', 'installed_code', 'migration', 'outbox', 'outbox_id_seq', 'pace',
         'pause', 'pending', 'recipient', 'resumes', 'roll_call', 'roll_call_id_seq', 'schema_version',
-        'setting', 'summary', 'suppression_change', 'suppressions', 'tally', 'usage', 'wake_up', 'worker'));
+        'setting', 'summary', 'suppression_change', 'suppressions', 'tally', 'template_version',
+        'template_version_version_seq', 'usage', 'wake_up', 'worker'));
 
 -- Makes a role's privileges what `mailer.access` says.
 CREATE FUNCTION mailer.apply_access(who name) RETURNS void LANGUAGE plpgsql SET client_min_messages = warning AS $$
@@ -36,20 +37,22 @@ BEGIN
             ('{queue,operator,support}', 'EXECUTE ON FUNCTION mailer.weigh, mailer.refusal, mailer.addressing, '
                 'mailer.messages_known_as, mailer.messages_with_words, '
                 'mailer.suppressions_of, mailer.suppressions_after, mailer.suppression_changes'),
-            ('{queue,operator}', 'SELECT ON mailer.enqueued'),
+            ('{queue,operator}', 'SELECT ON mailer.enqueued, mailer.templates'),
+            ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.callers_templates'),
+            ('{queue}', 'EXECUTE ON FUNCTION mailer.save_template, mailer.drop_template'),
             ('{queue,operator}', 'INSERT, DELETE ON mailer.suppressions'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.add_suppressions, mailer.lift_suppression'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.cancel, mailer.retry, mailer.resend_anyway, mailer.confirm, '
                 'mailer.discard, mailer.park, mailer.act, mailer.record_acceptance, '
                 'mailer.forget_census, mailer.forget, mailer.subscribe, mailer.unsubscribe, mailer.take_outcomes'),
             ('{operator,support}', 'SELECT ON mailer.attempt'),  -- See `mailer.queues_of`.
-            ('{operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient'),
-            ('{operator}', 'EXECUTE ON FUNCTION mailer.record_opening'),
+            ('{operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient, mailer.template_version'),
+            ('{operator}', 'EXECUTE ON FUNCTION mailer.record_opening, mailer.pieces_of'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying, mailer.attempts_reaching'),
             ('{operator,support,worker}', 'EXECUTE ON FUNCTION mailer.overview, mailer.outcomes_by_hour, mailer.stored_settings, '
                 'mailer.compare_identity'),
-            ('{worker}', 'EXECUTE ON FUNCTION mailer.survey, mailer.claim, mailer.load, mailer.exchange, mailer.reap, '
-                'mailer.expire, mailer.prune, mailer.trade_alerts, mailer.refund, mailer.share_connections, '
+            ('{worker}', 'EXECUTE ON FUNCTION mailer.survey, mailer.claim, mailer.load, mailer.load_template, mailer.exchange, '
+                'mailer.reap, mailer.expire, mailer.prune, mailer.trade_alerts, mailer.refund, mailer.share_connections, '
                 'mailer.store_settings, mailer.check_in, mailer.mend, mailer.vouch, mailer.check_out, mailer.advance_roll_call')
         ) rights(holders, privilege) WHERE holders && kinds
     LOOP
@@ -69,7 +72,7 @@ BEGIN
         mailer.queues_of, mailer.planned_as_confined, mailer.domains_of, mailer.check_senders, mailer.caller,
         mailer.normal_address, mailer.read_address, mailer.read_any_address, mailer.read_element, mailer.names_nobody,
         mailer.as_it_stands, mailer.address_set, mailer.subject_of, mailer.start_of, mailer.digest_of,
-        mailer.forgotten_address, mailer.whom_for, mailer.is_meant TO PUBLIC;
+        mailer.forgotten_address, mailer.whom_for, mailer.is_meant, mailer.require_own_queue TO PUBLIC;
 
     -- Not before the first application is confined: row-level security rules out COPY, and barriers slow joins.
     IF NOT EXISTS (SELECT FROM mailer.access WHERE kind IN ('queue', 'from'))
@@ -160,7 +163,7 @@ BEGIN
     WHERE pg_has_role(r.oid, who, 'USAGE') AND (rolbypassrls
         OR has_table_privilege(r.oid, 'mailer.attempt', 'SELECT, INSERT, UPDATE, DELETE')
         OR has_table_privilege(r.oid, 'mailer.outbox', 'SELECT, UPDATE, TRUNCATE, TRIGGER')
-        OR EXISTS (SELECT FROM unnest('{pending, recipient, summary, action, event, feed, suppression_change}'::text[]) name
+        OR EXISTS (SELECT FROM unnest('{pending, recipient, summary, action, event, feed, suppression_change, template_version}'::text[]) name
                    WHERE has_any_column_privilege(r.oid, 'mailer.' || name, 'SELECT')));
     IF FOUND AND NOT revoke THEN
         RAISE EXCEPTION '% cannot be confined: it reaches all mail as an operator or as support, or through BYPASSRLS, '

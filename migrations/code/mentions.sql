@@ -105,7 +105,7 @@ BEGIN
             -- An international domain has spellings that the pattern may not know.
             CASE WHEN person LIKE '%xn--%' THEN (
                 SELECT string_agg(mailer.normal_address(member), E'\n') FROM mailer.members_of(concat_ws(',', from_addr, reply_to)) member) END,
-            regexp_replace(concat(headers, metadata, (SELECT jsonb_agg(a - 'content') FROM jsonb_array_elements(attachments) a),
+            regexp_replace(concat(headers, metadata, vars, (SELECT jsonb_agg(a - 'content') FROM jsonb_array_elements(attachments) a),
                 (SELECT mark FROM mailer.pending WHERE id = o.id)), '\\.', ' ', 'g'),
             (SELECT string_agg(reply, E'\n') FROM mailer.recipient WHERE outbox_id = o.id),
             (SELECT string_agg(reply, E'\n') FROM mailer.attempt WHERE outbox_id = o.id),

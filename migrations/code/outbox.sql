@@ -5,7 +5,7 @@ CREATE FUNCTION mailer.enqueue(
     cc_addrs text[] = NULL, bcc_addrs text[] = NULL, reply_to text = NULL, headers jsonb = NULL,
     attachments jsonb = NULL, raw bytea = NULL, envelope_from text = NULL, queue text = NULL, priority integer = NULL,
     send_at timestamptz = NULL, expires_at timestamptz = NULL, idempotency_key text = NULL, if_unsure text = NULL,
-    tag text = NULL, metadata jsonb = NULL
+    tag text = NULL, metadata jsonb = NULL, template text = NULL, vars jsonb = NULL
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     new_id bigint;
@@ -13,10 +13,10 @@ BEGIN
     FOR try IN 1..10 LOOP  -- again only if the row that held the key was deleted between the two statements
         INSERT INTO mailer.outbox AS o (
             from_addr, to_addrs, subject, text_body, html_body, cc_addrs, bcc_addrs, reply_to, headers, attachments,
-            raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata)
+            raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata, template, vars)
         VALUES (
             from_addr, to_addrs, subject, text_body, html_body, cc_addrs, bcc_addrs, reply_to, headers, attachments,
-            raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata)
+            raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata, template, vars)
         ON CONFLICT DO NOTHING  -- Naming the constraint would need the right to read its columns.
         RETURNING o.id INTO new_id;
         IF NOT FOUND THEN

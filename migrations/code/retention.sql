@@ -1,4 +1,5 @@
--- Erasing old mail, outcomes that nobody took, suppressions that have ended, and the record of who added or lifted one.
+-- Erasing old mail and old templates, outcomes that nobody took, suppressions that have ended, and the record of who added
+-- or lifted one.
 
 -- Deletes mail whose history is past its retention, and erases the content of mail whose content is.
 -- It does a batch of up to `most` at each step, and tells whether there may be `more`.
@@ -51,7 +52,8 @@ BEGIN
                 PERFORM mailer.allow_update(message);
                 UPDATE mailer.summary SET pruned = true, was_list_mail = mailer.is_list_mail(message) WHERE id = message;
                 UPDATE mailer.outbox SET size = NULL, text_body = NULL, html_body = NULL, headers = NULL,
-                    attachments = NULL, raw = NULL, subject = coalesce(subject, mailer.subject_of(raw))
+                    attachments = NULL, raw = NULL, vars = NULL, template_version = NULL,
+                    subject = coalesce(subject, mailer.subject_of(raw))
                 WHERE id = message AND size IS NOT NULL;
                 erased := erased + 1;
             END IF;
@@ -62,5 +64,6 @@ BEGIN
             END IF;
         END LOOP;
     END LOOP;
-    more := erased + deleted >= most OR changes >= most;
+    -- A version may have 42 MB to delete, so a batch of those is small.
+    more := mailer.prune_templates(20) >= 20 OR erased + deleted >= most OR changes >= most;
 END $$;

@@ -161,6 +161,19 @@ BEGIN
             WHEN NEW.send_at >= '9999-01-01' THEN 'send_at must be before the year 9999'
         END);
     END IF;
+    IF num_nonnulls(NEW.template, NEW.vars, NEW.template_version) > 0 THEN  -- `apply_template` does the rest.
+        NEW.template := mailer.trimmed(NEW.template);
+        NEW.vars := CASE WHEN NOT mailer.is_unset(NEW.vars) THEN NEW.vars END;
+        NEW.template_version := NULL;
+        problem := coalesce(problem, CASE
+            WHEN NEW.template IS NULL THEN CASE WHEN NEW.vars IS NOT NULL THEN 'vars are for a template: set template too' END
+            WHEN num_nonnulls(NEW.subject, NEW.text_body, NEW.html_body, NEW.raw) > 0
+                THEN 'a template has the content: leave subject, text_body, html_body and raw unset'
+            WHEN length(NEW.template) > 200 THEN 'template is over the limit of 200 characters: give its name'
+            WHEN jsonb_typeof(NEW.vars) <> 'object' THEN 'vars must be a JSON object, such as {"name": "Ann"}'
+            WHEN NEW.vars @? 'strict $.**{101}' THEN 'vars are nested deeper than the limit of 100 levels'
+        END);
+    END IF;
     NEW.priority := coalesce(NEW.priority, 0);
     NEW.if_unsure := coalesce(NEW.if_unsure, 'park');
 
@@ -172,8 +185,8 @@ BEGIN
         WHEN recipients > 1000 THEN format('%s recipients are over the limit of 1,000', recipients)
         WHEN greatest(array_ndims(NEW.to_addrs), array_ndims(NEW.cc_addrs), array_ndims(NEW.bcc_addrs)) > 1
             THEN 'to_addrs, cc_addrs and bcc_addrs must be flat arrays'
-        WHEN num_nonnulls(NEW.text_body, NEW.html_body, NEW.attachments, NEW.raw) = 0
-            THEN 'no content: set text_body, html_body, attachments or raw'
+        WHEN num_nonnulls(NEW.text_body, NEW.html_body, NEW.attachments, NEW.raw, NEW.template) = 0
+            THEN 'no content: set text_body, html_body, attachments, raw or template'
         WHEN size > 42000000 THEN format('a size of %s bytes is over the limit of 42 MB', size)
         WHEN length(NEW.queue) > 100 THEN 'queue is over the limit of 100 characters'
         ELSE problem

@@ -3,7 +3,7 @@
 CREATE VIEW mailer.enqueued AS
 SELECT id, created_at, from_addr, reply_to, to_addrs, cc_addrs, bcc_addrs, subject, text_body, html_body, headers,
     attachments, raw, envelope_from, queue, priority, send_at, expires_at, idempotency_key, if_unsure, tag, metadata,
-    message_id_header, size
+    message_id_header, size, template, vars, template_version
 FROM mailer.visible;
 
 -- For a confined reader, `t` is looked up for each message. For any other it is a plain join, which can start at a status.
@@ -14,7 +14,7 @@ SELECT o.id, o.queue, CASE WHEN shown THEN t.status END AS status, o.from_addr, 
     CASE WHEN shown THEN t.delivery_token END AS delivery_token, o.message_id_header,
     CASE WHEN shown THEN t.next_attempt_at END AS next_attempt_at, CASE WHEN shown THEN t.last_reply END AS last_reply,
     CASE WHEN shown THEN t.cause END AS cause, o.created_at, o.send_at, o.expires_at,
-    CASE WHEN shown THEN t.finished_at END AS finished_at
+    CASE WHEN shown THEN t.finished_at END AS finished_at, o.template, o.template_version
 FROM mailer.visible o JOIN LATERAL (
     SELECT p.id,
         CASE WHEN s.parked THEN 'parked' WHEN p.token IS NULL THEN 'queued' ELSE 'sending' END AS status,

@@ -30,7 +30,9 @@ SELECT id,
     CASE WHEN confined THEN idempotency_key || '' ELSE idempotency_key END AS idempotency_key,
     CASE WHEN shown THEN if_unsure END AS if_unsure, CASE WHEN shown THEN tag END AS tag,
     CASE WHEN shown THEN metadata END AS metadata, CASE WHEN shown THEN message_id_header END AS message_id_header,
-    CASE WHEN shown THEN size END AS size, confined, own_id
+    CASE WHEN shown THEN size END AS size, confined, own_id,
+    CASE WHEN shown THEN template END AS template, CASE WHEN shown THEN vars END AS vars,
+    CASE WHEN shown THEN template_version END AS template_version
 FROM mailer.outbox, mailer.reader, coalesce(CASE WHEN mailer.planned_as_confined() THEN id END, 0) own_id,
     LATERAL (SELECT own_id IS NOT NULL AS shown) mask
 WHERE CASE WHEN confined

@@ -49,7 +49,7 @@ HIDDEN = 4
 MAIL = """
 SET LOCAL session_replication_role = replica;
 TRUNCATE mailer.outbox, mailer.recipient, mailer.summary, mailer.pending, mailer.attempt, mailer.action,
-    mailer.event, mailer.suppressions;
+    mailer.event, mailer.suppressions, mailer.template_version;
 CREATE TEMP TABLE m ON COMMIT DROP AS
 SELECT id::bigint, queue, word, nullif(word || CASE WHEN id <> BARE THEN '' END, '') AS maybe, at, n,
     CASE WHEN id <> BARE THEN at END AS maybe_at, md5(id::text)::uuid AS token,
@@ -59,10 +59,15 @@ FROM generate_series(1, 200) id, LATERAL (
     UNION ALL SELECT 'bank', 'secret', '2021-01-01', 7 WHERE id > 3) v(queue, word, at, n);
 INSERT INTO mailer.outbox (id, created_at, from_addr, reply_to, to_addrs, cc_addrs, bcc_addrs, subject,
     text_body, html_body, headers, attachments, raw, envelope_from, queue, priority, send_at, expires_at,
-    idempotency_key, if_unsure, tag, metadata, message_id_header, size) OVERRIDING SYSTEM VALUE
+    idempotency_key, if_unsure, tag, metadata, message_id_header, size, template, vars, template_version)
+OVERRIDING SYSTEM VALUE
 SELECT id, at, word, maybe, list, list, list, maybe, maybe, maybe, json, json, maybe::bytea, maybe, queue, n,
-    maybe_at, maybe_at, maybe || id, word, maybe, json, maybe, length(maybe)
+    maybe_at, maybe_at, maybe || id, word, maybe, json, maybe, length(maybe), maybe, json, length(maybe)
 FROM m, LATERAL (SELECT string_to_array(maybe, ',') AS list, to_jsonb(maybe) AS json) v;
+INSERT INTO mailer.template_version (version, saved_at, is_current, queue, name, fixed_size, files_size,
+    names, plain_uses, html_uses, subject, text_body, html_body, headers, attachments) OVERRIDING SYSTEM VALUE
+SELECT id, at, flag, queue, word || id, n, n, ARRAY[word], '{}', '{}', maybe, maybe, maybe, json, json
+FROM m, to_jsonb(maybe) json;
 INSERT INTO mailer.recipient (outbox_id, slot, token, address, normal, status, reply, cause)
 SELECT id, n, maybe_token, word, maybe, word, maybe, maybe FROM m;
 INSERT INTO mailer.summary (
@@ -97,6 +102,8 @@ async def columns(empty_db, shop):
 def one_row(relation):
     if relation == "mailer.suppressions":
         return f"ctid = '(0,{HIDDEN})'"
+    if relation == "mailer.templates":
+        return f"version = {HIDDEN}"
     by_id = ("outbox", "enqueued", "messages", "searchable", "pending", "summary")
     return f"{'id' if relation.removeprefix('mailer.') in by_id else 'outbox_id'} = {HIDDEN}"
 

@@ -177,7 +177,8 @@ async def test_enqueue_takes_every_column_by_name(db):
     """)
 
     row = await db.fetchrow("SELECT * FROM mailer.outbox WHERE id = $1", id)
-    assert [column for column, value in row.items() if value is None] == ["raw"]
+    unset = [column for column, value in row.items() if value is None]
+    assert unset == ["raw", "template", "vars", "template_version"]  # These stand in for the content.
     assert (row["queue"], row["priority"], row["if_unsure"]) == ("shop", 5, "resend")
 
 

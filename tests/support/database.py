@@ -22,12 +22,13 @@ DEFAULTS = {
     "subject": "Welcome",
     "text_body": "Hello!",
 }
-JSON_COLUMNS = {"headers", "attachments", "metadata"}
+JSON_COLUMNS = {"headers", "attachments", "metadata", "vars"}
 
 
 async def enqueue(connection, **columns):
     """INSERT one message and return its id. A column that is not given comes from DEFAULTS."""
-    defaults = DEFAULTS | ({"subject": None, "text_body": None} if columns.get("raw") else {})
+    has_own_content = columns.get("raw") or columns.get("template")
+    defaults = DEFAULTS | ({"subject": None, "text_body": None} if has_own_content else {})
     row = defaults | columns
     for name in JSON_COLUMNS & row.keys():
         if isinstance(row[name], dict | list):
@@ -36,6 +37,13 @@ async def enqueue(connection, **columns):
     return await connection.fetchval(
         f"INSERT INTO mailer.outbox ({', '.join(row)}) VALUES ({places}) RETURNING id", *row.values()
     )
+
+
+async def save_template(connection, name, **parts):
+    """Returns the new version."""
+    values = [json.dumps(value) if part in JSON_COLUMNS else value for part, value in parts.items()]
+    arguments = "".join(f", {part} => ${n}" for n, part in enumerate(parts, 2))
+    return await connection.fetchval(f"SELECT mailer.save_template($1{arguments})", name, *values)
 
 
 async def check_in(connection, worker):
@@ -102,6 +110,9 @@ class Database:
 
     async def enqueue(self, **columns):
         return await enqueue(self._pool, **columns)
+
+    async def save_template(self, name, **parts):
+        return await save_template(self._pool, name, **parts)
 
     async def enqueue_each(self, addresses, **columns):
         """One message to each address, all in one commit. Returns their ids, in order."""
