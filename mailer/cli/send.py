@@ -54,6 +54,8 @@ def _json(text: str) -> Any:
 @click.option("--text-file", type=_FILE, help="The same from a UTF-8 file; - is standard input.")
 @click.option("--html", "html_body", help="The HTML body.")
 @click.option("--html-file", type=_FILE)
+@click.option("--template", metavar="NAME", help="A saved template, in place of a subject and bodies.")
+@click.option("--var", "vars", metavar="NAME=VALUE", multiple=True, help="For the template. Repeatable.")
 @click.option("--attach", "attachments", type=_FILE, multiple=True, help="Repeatable.")
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Repeatable.")
 @click.option("--queue")
@@ -68,7 +70,7 @@ def _json(text: str) -> Any:
 @click.option("--timeout", type=inputs.seconds, metavar="DURATION", help="--wait this long, instead of 60s.")
 @json_option
 def send(wait: bool, timeout: float | None, as_json: bool, **options: Any) -> None:
-    """Enqueue one message and print its id. With no body or attachment, read an .eml from standard input.
+    """Enqueue one message and print its id. With no other content, read an .eml from standard input.
 
     With --wait, the exit code is 0 if it was sent to everyone, 3 if it was not, 4 if it is parked,
     and 5 if it is still queued.
@@ -96,6 +98,9 @@ def _columns(options: dict[str, Any]) -> dict[str, Any]:
             except UnicodeDecodeError:
                 raise BadInput(f"--{kind}-file is not UTF-8") from None
     options["headers"] = _headers(options["headers"])
+    options["vars"] = _vars(options["vars"]) or None
+    if options["vars"] and options["template"] is None:
+        raise BadInput("--var needs --template")
     options["attachments"] = [
         {"filename": Path(file.name).name, "content": base64.b64encode(_read(file)).decode()}
         for file in options["attachments"]
@@ -107,7 +112,7 @@ def _columns(options: dict[str, Any]) -> dict[str, Any]:
     if options["envelope_from"] not in (None, "", NULL_SENDER):
         checked([options["envelope_from"]], "--envelope-from", are_recipients=False)
     columns = {column: value for column, value in options.items() if value is not None}
-    if options["text_body"] is None and options["html_body"] is None and not options["attachments"]:
+    if not (columns.keys() & {"text_body", "html_body", "template"} or options["attachments"]):
         columns = _finished_message({column: value for column, value in columns.items() if value != ""})
     if not columns.get("from_addr") or len(_addresses([columns["from_addr"]], "--from")) != 1:
         raise BadInput("give one sender with --from")
@@ -144,6 +149,18 @@ def _headers(lines: tuple[str, ...]) -> dict[str, str]:
     return headers
 
 
+def _vars(pairs: tuple[str, ...]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise BadInput("--var: write NAME=VALUE")
+        if (name := name.strip()) in values:
+            raise BadInput(f"--var {name!r} is given twice")
+        values[name] = value
+    return values
+
+
 def _finished_message(given: dict[str, Any]) -> dict[str, Any]:
     if any(map(given.get, ("subject", "reply_to", "headers"))):
         raise BadInput(
@@ -151,7 +168,9 @@ def _finished_message(given: dict[str, Any]) -> dict[str, Any]:
             "give --text, --html or --attach, or --text-file - to read the body from standard input"
         )
     if sys.stdin.isatty() or not (raw := _read(sys.stdin.buffer)):
-        raise BadInput("no content: give --text, --html or --attach, or an .eml on standard input")
+        raise BadInput(
+            "no content: give --text, --html, --attach or --template, or an .eml on standard input"
+        )
     columns = columns_for(raw, given=given)
     if any(map(given.get, RECIPIENT_HEADERS)):
         click.echo("The options name the recipients: the message's To, Cc and Bcc are not used.", err=True)

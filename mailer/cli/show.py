@@ -83,6 +83,7 @@ def _particulars(message: History) -> dict[str, object]:
         "From": message.from_addr,
         "Reply-To": message.reply_to,
         "Message-ID": message.message_id_header,
+        "Template": message.made_from,
         "Queue": message.queue,
         "Tag": message.tag,
         "Priority": message.priority,

@@ -42,6 +42,8 @@ class Columns(TypedDict, total=False):
     if_unsure: Literal["park", "resend"] | None
     tag: str | None
     metadata: Mapping[str, Any] | None
+    template: str | None
+    vars: Mapping[str, Any] | None
 
 
 def call(columns: Mapping[str, object], placeholder: str) -> tuple[str, list[object]]:
@@ -141,7 +143,7 @@ _WRITERS: dict[str, Callable[[str, object, _Bind], str]] = {
     **dict.fromkeys(Columns.__annotations__, _text),
     **dict.fromkeys(("to_addrs", "cc_addrs", "bcc_addrs"), _addresses),
     **dict.fromkeys(("send_at", "expires_at"), _time),
-    **dict.fromkeys(("headers", "metadata"), _json),
+    **dict.fromkeys(("headers", "metadata", "vars"), _json),
     "attachments": _attachments,
     "raw": _bytes,
     "priority": _integer,

@@ -2,11 +2,10 @@
 
 import codecs
 import re
-from typing import NamedTuple
 
 from mailer.message import wire
 from mailer.message.headers import MAX_VALUE
-from mailer.message.model import Attachment, BadMessage
+from mailer.message.model import Attachment, BadMessage, MediaType
 from mailer.message.text import one_line
 
 OPAQUE = "application/octet-stream"
@@ -70,18 +69,6 @@ _BY_EXTENSION = {
     "xml": "application/xml",
     "zip": "application/zip",
 }
-
-
-class MediaType(NamedTuple):
-    kind: str  # Such as "text/plain", in lower case.
-    parameters: dict[str, str]  # By lower-case name. A value keeps its quotes.
-
-    def __str__(self) -> str:
-        return "; ".join([self.kind, *map("=".join, self.parameters.items())])
-
-    @property
-    def is_invitation(self) -> bool:
-        return self.kind == CALENDAR and "method" in self.parameters
 
 
 def media_type(attachment: Attachment) -> MediaType:

@@ -12,9 +12,9 @@ from secrets import token_hex
 from urllib.parse import unquote
 
 from mailer.message import headers, wire
-from mailer.message.media_types import CALENDAR_FILE, OPAQUE, MediaType, media_type
-from mailer.message.model import Attachment, Content
-from mailer.message.text import one_line
+from mailer.message.files import encoded
+from mailer.message.media_types import CALENDAR_FILE
+from mailer.message.model import Content, EncodedFile, MediaType
 
 Part = Iterator[bytes]
 
@@ -27,20 +27,21 @@ _CITATIONS = [
 
 
 def body(content: Content) -> Part:
-    has_ids = content.attachments and any(each.content_id for each in content.attachments)
+    files = [*content.shared_files, *map(encoded, content.attachments)]
+    has_ids = files and any(file.content_id for file in files)
     cited = _cited_ids(content.html_body) if has_ids and content.html_body else ()
     inline, attached = [], []
     invitation = None
-    for each in content.attachments:
-        label = media_type(each)
-        if label.is_invitation and not invitation:
+    for file in files:
+        label = file.label
+        if file.invitation is not None and not invitation:
             # Calendars act on the alternative. The file is for other readers, and must not count as a second.
-            invitation = _invitation(each.content, label)
+            invitation = _invitation(file.invitation, label)
             label = MediaType(CALENDAR_FILE, {})
-        if _content_id(each) in cited:  # Readers hide an inline part that the HTML does not show.
-            inline.append(_attachment(each, label, "inline"))
+        if file.content_id in cited:  # Readers hide an inline part that the HTML does not show.
+            inline.append(_attachment(file, label, "inline"))
         else:
-            attached.append(_attachment(each, label, "attachment"))
+            attached.append(_attachment(file, label, "attachment"))
 
     versions = []
     if content.text_body or not content.html_body:
@@ -50,10 +51,6 @@ def body(content: Content) -> Part:
     if invitation:
         versions.append(invitation)
     return _group("mixed", [_group("alternative", versions), *attached])
-
-
-def _content_id(attachment: Attachment) -> str:
-    return one_line(attachment.content_id or "").strip("<>")
 
 
 def _cited_ids(page: str | bytes) -> set[str]:
@@ -98,23 +95,14 @@ def _text(type_field: str, text: str | bytes) -> Part:
     yield from pieces
 
 
-def _attachment(attachment: Attachment, label: MediaType, disposition: str) -> Part:
-    pieces = wire.slices(attachment.content)
-    # RFC 2045 §6.4 forbids base64 for message/* and multipart/*: those that need it go as plain files.
-    if label.kind == "message/rfc822" and wire.is_7bit(attachment.content):
-        encoding, pieces = "7bit", wire.with_crlf(pieces)
-    else:
-        encoding, pieces = "base64", wire.base64_lines(pieces)
-        if label.kind.startswith(("message/", "multipart/")):
-            label = MediaType(OPAQUE, {})
-
+def _attachment(file: EncodedFile, label: MediaType, disposition: str) -> Part:
     is_named = any(key.startswith("name") for key in label.parameters)
     fields = [
-        headers.content_type(str(label), "" if is_named else attachment.filename),
-        f"Content-Transfer-Encoding: {encoding}\r\n",
-        headers.disposition(disposition, attachment.filename),
+        headers.content_type(str(label), "" if is_named else file.filename),
+        f"Content-Transfer-Encoding: {file.encoding}\r\n",
+        headers.disposition(disposition, file.filename),
     ]
-    if content_id := _content_id(attachment):
-        fields.append(headers.structured("Content-ID", f"<{content_id}>"))
+    if file.content_id:
+        fields.append(headers.structured("Content-ID", f"<{file.content_id}>"))
     yield "".join([*fields, "\r\n"]).encode()
-    yield from pieces
+    yield from file.pieces

@@ -1,8 +1,9 @@
 """What goes into the composer, and what comes out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 
 class BadMessage(ValueError):
@@ -27,6 +28,28 @@ class Attachment:
     content_id: str | None = None
 
 
+class MediaType(NamedTuple):
+    kind: str  # Such as "text/plain", in lower case.
+    parameters: dict[str, str]  # By lower-case name. A value keeps its quotes.
+
+    def __str__(self) -> str:
+        return "; ".join([self.kind, *map("=".join, self.parameters.items())])
+
+    @property
+    def is_invitation(self) -> bool:
+        return self.kind == "text/calendar" and "method" in self.parameters
+
+
+@dataclass(slots=True, repr=False)
+class EncodedFile:
+    filename: str
+    content_id: str  # Without its angle brackets. It may be empty.
+    label: MediaType
+    encoding: str
+    pieces: Iterable[bytes]
+    invitation: bytes | None  # Its content, if it is one.
+
+
 @dataclass(slots=True, repr=False)
 class Content:
     """One outbox row. None or empty means unset."""
@@ -43,6 +66,7 @@ class Content:
     raw: bytes | None
     message_id: str  # With its angle brackets. It overrides a Message-ID in `headers`, but not one in `raw`.
     date: datetime
+    shared_files: Sequence[EncodedFile] = ()  # Its template's. They come before `attachments`.
 
 
 @dataclass(slots=True)

@@ -58,21 +58,30 @@ def base64_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield encodebytes(rest).replace(b"\n", b"\r\n")
 
 
-def data_chunks(pieces: Iterable[bytes]) -> list[bytes]:
-    """Stuff dots (RFC 5321 §4.5.2), end the last line, and gather the pieces into a few large writes."""
-    chunks = []
+def gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, as a few large writes. A piece that is large already is not copied."""
     pending: list[bytes] = []
     size = 0
+    for piece in pieces:
+        if pending and (size >= _CHUNK or len(piece) >= _CHUNK):
+            yield b"".join(pending)
+            pending, size = [], 0
+        pending.append(piece)
+        size += len(piece)
+    yield b"".join(pending)
+
+
+def data_chunks(pieces: Iterable[bytes]) -> list[bytes]:
+    return list(gathered(_stuffed(pieces)))
+
+
+def _stuffed(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Stuff dots (RFC 5321 §4.5.2), and end the last line."""
     at_line_start = True
     for piece in filter(None, pieces):
-        if size >= _CHUNK:
-            chunks.append(b"".join(pending))
-            pending, size = [], 0
         if at_line_start and piece.startswith(b"."):
-            pending.append(b".")
-        pending.append(piece.replace(b"\n.", b"\n..") if b"." in piece else piece)
-        size += len(piece)
+            yield b"."
+        yield piece.replace(b"\n.", b"\n..") if b"." in piece else piece
         at_line_start = piece.endswith(b"\n")
     if not at_line_start:
-        pending.append(b"\r\n")
-    return [*chunks, b"".join(pending)]
+        yield b"\r\n"

@@ -4,14 +4,13 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-import asyncpg
 import msgspec
 
-from mailer.message import Attachment, BadMessage, Content
 from mailer.policy.lanes import Lane
 from mailer.policy.lines import Line
 from mailer.policy.outcome import Lease
 from mailer.store import schema
+from mailer.store.content import Row
 from mailer.store.database import Database
 
 # A larger message is loaded only when a connection is ready for it, and is composed in a thread.
@@ -19,8 +18,6 @@ INLINE_SIZE = 256 * 1024
 _CLAIM_BYTES = 8 * 1024 * 1024
 
 CHANNEL = "mailer"  # For NOTIFY.
-
-_NOT_UTF8 = "not UTF-8"  # The entry of `headers` in which `mailer.with_bytes_escaped` lists columns.
 
 # The first thirteen columns are the fields of a Lease.
 _CLAIM = """
@@ -33,21 +30,13 @@ _SURVEY = """
 SELECT queue, lane, priority, due_in, newest, notifies, stirred, paused, resumes
 FROM mailer.survey($1, $2, $3, $4)"""
 
-type Row = asyncpg.Record  # Of `mailer.content`.
-
-
-class Mail(NamedTuple):
-    content: Content
-    envelope_from: str | None
-    addresses: list[str | None]  # To, Cc and Bcc as they were typed: slot 1 is the first.
-
 
 class Claim(Lease, kw_only=True):
     queue: str
     size: int
     created_at: datetime
     addresses: list[str | None]  # For each of `slots`, the address on which suppressions were judged.
-    row: Row | None  # The content of a small message.
+    row: Row | None  # Of `mailer.content`, unless the message is large without its template's attachments.
     is_alone: bool = False
 
 
@@ -135,40 +124,3 @@ async def claim(database: Database, request: Request) -> Claimed:
             case "suppressed" | "unlisted":
                 claimed.suppressed.append(Suppressed(row["message"], row["queue"], row["kind"] == "unlisted"))
     return claimed
-
-
-async def load(database: Database, token: UUID) -> Row | None:
-    """A large message's content, unless the attempt is over."""
-    rows = await database.fetch("SELECT * FROM mailer.load($1)", token)
-    return rows[0] if rows else None
-
-
-def mail_of(row: Row) -> Mail:
-    """Raises BadMessage."""
-    headers = msgspec.json.decode(row["headers"]) if row["headers"] else {}
-    if _NOT_UTF8 in headers:
-        raise BadMessage(
-            f"{headers[_NOT_UTF8]}: a byte has no UTF-8 form: check the application's client_encoding"
-        )
-    to, cc, bcc = row["to_addrs"] or [], row["cc_addrs"] or [], row["bcc_addrs"] or []
-    files = map(msgspec.json.decode, row["files"] or ())
-    content = Content(
-        from_addr=row["from_addr"],
-        reply_to=row["reply_to"],
-        to_addrs=[element for element in to if element],
-        cc_addrs=[element for element in cc if element],
-        subject=row["subject"],
-        text_body=row["text_body"],
-        html_body=row["html_body"],
-        headers=headers,
-        attachments=[
-            Attachment(
-                file["filename"], data, file.get("content_type") or None, file.get("content_id") or None
-            )
-            for file, data in zip(files, row["file_contents"] or (), strict=True)
-        ],
-        raw=row["raw"],
-        message_id=row["message_id_header"],
-        date=row["date"],
-    )
-    return Mail(content, row["envelope_from"], to + cc + bcc)

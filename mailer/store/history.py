@@ -79,6 +79,8 @@ class History(Struct):
     sender: str  # The address in `from_addr`, as a hold spells it.
     reply_to: str | None
     subject: str | None
+    template: str | None
+    template_version: int | None
     is_erased: bool  # Its content is gone.
     tag: str | None
     metadata: Any
@@ -102,6 +104,11 @@ class History(Struct):
     def verdict(self) -> str:
         """Its status, unless that is `sent` and bad news came about any recipient."""
         return next(iter(self.by_verdict()), "sent") if self.status == "sent" else self.status
+
+    @property
+    def made_from(self) -> str | None:
+        """Its template, for people."""
+        return f"{self.template}, version {self.template_version}" if self.template_version else self.template
 
     @property
     def deadline(self) -> datetime | None:

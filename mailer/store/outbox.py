@@ -10,7 +10,7 @@ import msgspec
 from mailer.errors import NoSchema
 from mailer.store.database import COMMIT_DURABLY, LOCK_NOT_AVAILABLE, Database, DatabaseError
 
-_JSON_COLUMNS = ("headers", "attachments", "metadata")
+_JSON_COLUMNS = ("headers", "attachments", "metadata", "vars")
 # A lock was not free, a deadlock, and a cancelled query, as which a lock's timeout is now and then reported.
 _NOT_NOW = (LOCK_NOT_AVAILABLE, "40P01", "57014")
 _PROMPT_AND_DURABLE = f"set_config('lock_timeout', '50ms', true), ({COMMIT_DURABLY})"

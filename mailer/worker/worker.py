@@ -24,6 +24,7 @@ from mailer.worker.outage import Outage
 from mailer.worker.relay.loader import Loader
 from mailer.worker.relay.memory import MemoryBudget
 from mailer.worker.relay.parts import assemble
+from mailer.worker.relay.templates import TemplateCache
 from mailer.worker.reporter import Reporter
 from mailer.worker.starting import take_connections, wait_for_schema
 from mailer.worker.stored_settings import StoredSettings
@@ -73,13 +74,14 @@ class Worker:
         self._commits = GroupCommit(
             for_commits, journal, lease, Outage("record", alerts), wake.set, self._disconnect
         )
-        lanes, memory = LaneWatch(), MemoryBudget()
+        lanes, memory, templates = LaneWatch(), MemoryBudget(), TemplateCache(self._loader)
         self._relays = [
             assemble(
                 name,
                 settings,
                 claims=self._database,
                 loader=self._loader,
+                templates=templates,
                 commits=self._commits,
                 lanes=lanes,
                 memory=memory,

@@ -16,7 +16,8 @@ CREATE VIEW mailer.content AS
 SELECT o.id, o.from_addr, o.envelope_from, o.reply_to, o.to_addrs, o.cc_addrs, o.bcc_addrs, o.subject,
     convert_to(o.text_body, 'UTF8') AS text_body, convert_to(o.html_body, 'UTF8') AS html_body,
     o.headers::text, o.raw, o.message_id_header, greatest(o.created_at, o.send_at) AS date,
-    mailer.files_in(o.attachments) AS files, mailer.file_contents_in(o.attachments) AS file_contents, o.vars::text,
+    mailer.files_in(o.attachments) AS files, mailer.file_contents_in(o.attachments) AS file_contents,
+    o.template IS NOT NULL AS has_template, o.vars::text,
     CASE WHEN o.template_version IS NOT NULL
         THEN (SELECT stamp FROM mailer.template_version WHERE version = o.template_version) END AS template_stamp
 FROM mailer.outbox o;
@@ -31,13 +32,13 @@ END $$;
 
 -- The template of a message that a worker has leased. `headers` is JSON, with the pieces of each value.
 CREATE FUNCTION mailer.load_template(claim uuid)
-RETURNS TABLE (stamp uuid, text_body text[], html_body text[], headers text, files text[], file_contents bytea[])
+RETURNS TABLE (text_body text[], html_body text[], headers text, files text[], file_contents bytea[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     RETURN QUERY
-    SELECT t.stamp, mailer.pieces_of(t.text_body), mailer.pieces_of(t.html_body),
+    SELECT mailer.pieces_of(t.text_body), mailer.pieces_of(t.html_body),
         (SELECT jsonb_object_agg(key, mailer.pieces_of(value))::text FROM jsonb_each_text(t.headers)),
         mailer.files_in(t.attachments), mailer.file_contents_in(t.attachments)
     FROM mailer.template_version t

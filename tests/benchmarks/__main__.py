@@ -10,12 +10,12 @@ import click
 
 from mailer.demo.postgres import Postgres
 from mailer.demo.process import forget_settings
-from tests.benchmarks import duplicates, latency, throughput
+from tests.benchmarks import duplicates, latency, templates, throughput
 from tests.benchmarks.chart import bar_chart
 from tests.benchmarks.measuring import print_table
 from tests.benchmarks.peers import SYSTEMS, Mailer, Postfix
 
-PARTS = ("throughput", "latency", "duplicates")
+PARTS = ("throughput", "latency", "duplicates", "templates")
 OTHERS = (
     "clients",
     "composing",
@@ -79,6 +79,8 @@ def main(names, systems, messages, connections, defaults, queues, chart):
                 )
         if "latency" in names:
             asyncio.run(latency.compare(kinds, postgres, connections, messages))
+        if "templates" in names and Mailer in kinds:
+            asyncio.run(templates.compare(postgres, connections, messages))
         if "duplicates" in names and not asyncio.run(
             duplicates.compare(kinds, postgres, connections, messages)
         ):

@@ -26,11 +26,21 @@ def message(number):
     """A row of COLUMNS; the same one for the same number."""
     rng = random.Random(number)
     name = rng.choice(NAMES)
-    text = _fill(rng, f"Hello {name},\n\n", _paragraph, "The Shop\n", TEXT_BYTES)
-    head = f'<!doctype html>\n<html><body style="margin:0">\n<h1>Hello {name},</h1>\n<table width="600">\n'
-    html = _fill(rng, head, _table_row, "</table></body></html>\n", HTML_BYTES)
+    text, html = _bodies(rng, name, "The Shop", HTML_BYTES)
     subject = f"Order {rng.randrange(10**8)}: {_sentence(rng, 5)}"
     return "The Shop <orders@shop.example>", [f"{name} <{recipient(number)}>"], subject, text, html
+
+
+def newsletter(html_bytes, link):
+    """A template's subject, text and HTML, which greet {{name}} and end with the link."""
+    rng = random.Random(0)
+    return "{{name}}: " + _sentence(rng, 5), *_bodies(rng, "{{name}}", link, html_bytes)
+
+
+def _bodies(rng, name, signature, html_bytes):
+    text = _fill(rng, f"Hello {name},\n\n", _paragraph, f"{signature}\n", TEXT_BYTES)
+    head = f'<!doctype html>\n<html><body style="margin:0">\n<h1>Hello {name},</h1>\n<table width="600">\n'
+    return text, _fill(rng, head, _table_row, f"</table>{signature}</body></html>\n", html_bytes)
 
 
 def _fill(rng, head, piece, tail, size):

@@ -57,7 +57,7 @@ async def measure(kind, scenario, postgres, connections, messages=None, queues=1
     ):
         if prepare:
             await prepare(system.database)
-        await (system.load(messages, queues) if kind is Mailer else system.load(messages))
+        await (system.load(messages, queues) if isinstance(system, Mailer) else system.load(messages))
         system.start()
         sampled = messages - await system.until_reached(1)  # Leaves out the cost of starting.
         before = _cpu(system)
@@ -71,7 +71,7 @@ async def measure(kind, scenario, postgres, connections, messages=None, queues=1
             await finish()
         tally = await sink.finish()
         check_arrivals(system, tally, messages)
-        if kind is Mailer and (sent := await system.sent()) != messages:
+        if isinstance(system, Mailer) and (sent := await system.sent()) != messages:
             raise system.failure(f"has {sent} of {messages} messages as sent")
     return Result(tally, *spent)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from time import monotonic
 
-from mailer.message import BadAddress, BadMessage, compose
+from mailer.message import BadAddress, BadMessage, Content, compose
 from mailer.message.address import normal_spec
 from mailer.message.envelope import envelope_recipient, envelope_sender
 from mailer.message.guard import Guard
@@ -13,7 +13,8 @@ from mailer.policy.replies import Meaning, Reply, Rule, Stage, fingerprint, judg
 from mailer.policy.reply_rules import UNKNOWN
 from mailer.smtp.conversation import Offers, Transaction
 from mailer.smtp.wire import CLOSED, DROPPED, UNASKED, Ended, storable
-from mailer.store.claims import Claim, Mail, mail_of
+from mailer.store.claims import Claim
+from mailer.store.content import Mail
 from mailer.telemetry.privacy import codes_of, without_addresses, without_quotes
 from mailer.wording import GUARD_CAUSE
 
@@ -29,9 +30,11 @@ class Attempt:
         self.claim = claim
         self.started_at = monotonic()
         self.transaction: Transaction | None = None
+        self.is_prepared = False  # It has a transaction, or the reason why it cannot have one.
         self.on_new_connection = False
         self.mark_requested = False
         self._subject: str | None = None
+        self._quotable: Content | None = None  # Kept only if it is small, and its text can be searched.
         self._rules = rules
         self._backoff = backoff
         self._guard = guard
@@ -59,20 +62,21 @@ class Attempt:
         """A relay that has seen the message may quote any of it."""
         if not self.transaction or self.transaction.stage not in (Stage.BODY, Stage.DOT):
             return without_addresses(reply)
-        if not (row := self.claim.row) or row["raw"]:
+        if not (content := self._quotable):
             return codes_of(reply)
-        content = mail_of(row).content
-        names = [file.filename for file in content.attachments]
+        names = [file.filename for files in (content.shared_files, content.attachments) for file in files]
         texts = [content.subject, content.from_addr, content.reply_to, *content.to_addrs, *content.cc_addrs]
-        bodies = [row[name].decode(errors="replace") for name in ("text_body", "html_body") if row[name]]
+        bodies = [
+            body.decode(errors="replace") if isinstance(body, bytes) else body
+            for body in (content.text_body, content.html_body)
+        ]
         return without_quotes(reply, " ".join(filter(None, [*texts, *names, *bodies, str(content.headers)])))
 
     def prepare(self, mail: Mail, offers: Offers, provider: str | None) -> None:
         """Sets `transaction`, unless there is nothing that this relay could be given."""
         content = mail.content
         self._subject = content.subject
-        if not (content.text_body or content.html_body or content.attachments or content.raw):
-            return self.fail("its content was erased", "content erased")
+        self._quotable = content if self.claim.row and not content.raw else None
         recipients = self._recipients(mail, offers)
         if not recipients:
             return

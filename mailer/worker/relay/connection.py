@@ -124,7 +124,7 @@ class RelayConnection:
         if claim is None:
             return False
         attempt = self._start(claim)
-        if not claim.row and not await self._preparer.load(attempt, self._conversation.offers):
+        if not attempt.is_prepared and not await self._preparer.load(attempt, self._conversation.offers):
             await asyncio.sleep(_LOAD_RETRY)
             self._drop(attempt)
         elif not attempt.transaction:

@@ -21,6 +21,7 @@ from mailer.worker.relay.preparer import Preparer
 from mailer.worker.relay.rate_limits import RateLimits
 from mailer.worker.relay.recorder import Recorder
 from mailer.worker.relay.status import RelayStatus
+from mailer.worker.relay.templates import TemplateCache
 from mailer.worker.reporter import Reporter
 from mailer.worker.tasks import Tasks
 
@@ -41,6 +42,7 @@ def assemble(
     *,
     claims: Database,
     loader: Loader,
+    templates: TemplateCache,
     commits: GroupCommit,
     lanes: LaneWatch,
     memory: MemoryBudget,
@@ -55,7 +57,7 @@ def assemble(
     share = ConnectionShare(name, limit.most, settings.lease_seconds, claims, share_outage)
     rates = RateLimits(name, reporter)
     dialer = Dialer(name, Connector(name, relay), limit, settings.rules, reporter, wake)
-    preparer = Preparer(settings.rules, backoff, relay.provider, settings.guard, loader, reporter)
+    preparer = Preparer(settings.rules, backoff, relay.provider, settings.guard, loader, templates, reporter)
     recorder = Recorder(name, health, lanes, rates, commits, reporter, wake)
     pool = Pool(relay, dialer, limit, share, rates, health, preparer, recorder, memory, commits, tasks, wake)
     feeder = Feeder(name, pool, health, rates, recorder, commits, claims)
