@@ -19,7 +19,8 @@ INSERT = """INSERT INTO mailer.outbox (from_addr, to_addrs, tag, template, vars)
     SELECT 'The Shop <orders@shop.example>', ARRAY[address], 'january', 'news',
         jsonb_build_object('name', name, 'token', token)
     FROM reader"""
-INSERT_COPIES = """INSERT INTO mailer.outbox (from_addr, to_addrs, tag, subject, text_body, html_body, headers)
+INSERT_COPIES = """INSERT INTO mailer.outbox
+        (from_addr, to_addrs, tag, subject, text_body, html_body, headers)
     SELECT 'The Shop <orders@shop.example>', ARRAY[address], 'january', replace(subject, '{{name}}', r.name),
         replace(replace(text_body, '{{name}}', r.name), '{{token}}', token),
         replace(replace(html_body, '{{name}}', r.name), '{{token}}', token),
@@ -39,7 +40,8 @@ class Mailing(Mailer):
         subject, text, html = content.newsletter(self.html_kb * 1024, LINK)
         await self.database.execute(
             """SELECT mailer.save_template('news', $1, $2, $3, $4,
-                   CASE WHEN length($5::bytea) > 0 THEN jsonb_build_array(mailer.attachment('news.pdf', $5)) END)""",
+                   CASE WHEN length($5::bytea) > 0
+                   THEN jsonb_build_array(mailer.attachment('news.pdf', $5)) END)""",
             *(subject, text, html, json.dumps(HEADERS), random.Random(0).randbytes(self.file_bytes)),
         )
         await self.database.execute("CREATE TABLE reader (address text, name text, token text)")
