@@ -24,7 +24,7 @@ _CLAIM = """
 SELECT (lease).token, (step).message, (lease).resend, (lease).failures, (lease).failing_for, (lease).waits,
     (lease).reconnects, (step).batch_size, (lease).mishaps, (lease).spared_for, (lease).sender, (lease).slots,
     (lease).domains, (step).queue, (lease).size, (lease).created_at, (lease).addresses, (step).kind,
-    (step).seconds, (step).lane, (content).*
+    (step).seconds, (step).lane, (step).own_size, (content).*
 FROM mailer.claim($1)"""
 _SURVEY = """
 SELECT queue, lane, priority, due_in, newest, notifies, stirred, paused, resumes
@@ -34,9 +34,10 @@ FROM mailer.survey($1, $2, $3, $4)"""
 class Claim(Lease, kw_only=True):
     queue: str
     size: int
+    own_size: int  # Of a large message, this leaves out its template's attachments.
     created_at: datetime
     addresses: list[str | None]  # For each of `slots`, the address on which suppressions were judged.
-    row: Row | None  # Of `mailer.content`, unless the message is large without its template's attachments.
+    row: Row | None  # Of `mailer.content`, unless `own_size` is large.
     is_alone: bool = False
 
 
@@ -110,6 +111,7 @@ async def claim(database: Database, request: Request) -> Claimed:
                         *row[:13],
                         queue=row[13],
                         size=row[14],
+                        own_size=row["own_size"],
                         created_at=row[15],
                         addresses=row[16],
                         row=content,

@@ -26,13 +26,15 @@ CREATE TYPE mailer.claim_request AS (
 );
 
 -- One thing that a claim did. Each kind says which other fields are set:
---   leased      `message` in `queue` is the worker's to send; `batch_size` recipients may go, or all if that is NULL
+--   leased      `message` in `queue` is the worker's to send; `batch_size` recipients may go, or all if that is NULL;
+--               `own_size` is its size, less its template's attachments if it is large: the worker keeps those
 --   expired     `message` in `queue` had passed its `expires_at`
 --   suppressed  `message` in `queue` lost recipients to a suppression
 --   unlisted    the same, of list mail
 --   set_aside   mail in `queue` was moved to `lane`
 --   wait        nothing more can be had for `seconds`: from `queue`, or for this relay at all if `queue` is NULL
-CREATE TYPE mailer.claim_step AS (kind text, message bigint, queue text, batch_size integer, seconds float8, lane text);
+CREATE TYPE mailer.claim_step AS (
+    kind text, message bigint, queue text, batch_size integer, seconds float8, lane text, own_size integer);
 
 -- What a worker needs to know of a message that it has leased, besides its content.
 CREATE TYPE mailer.lease AS (
@@ -95,14 +97,17 @@ BEGIN
         CONTINUE WHEN room_in_queue = 0;
         IF r.stopped <> '{}' THEN
             aside := mailer.set_aside(line, r, room_in_queue);
-            RETURN QUERY SELECT 'set_aside', NULL::bigint, line.queue, NULL::integer, NULL::float8, unnest(aside.lanes);
+            RETURN QUERY SELECT 'set_aside', NULL::bigint, line.queue, NULL::integer, NULL::float8, unnest(aside.lanes), NULL::integer;
             CONTINUE WHEN NOT aside.is_clear;
         END IF;
         IF r.newest_first AND roll_call.id IS NULL THEN
             SELECT due_at, id INTO first_due, first_id FROM mailer.front_of(line, r, room_in_queue) ORDER BY 1, 2 LIMIT 1;
         END IF;
         FOR p IN
-            SELECT id, size, expires_at, batch_size FROM mailer.pending
+            SELECT id, expires_at, batch_size, size - coalesce(CASE WHEN size > r.inline_size THEN (
+                SELECT files_size FROM mailer.template_version
+                WHERE version = (SELECT template_version FROM mailer.outbox o WHERE o.id = pending.id)) END, 0) AS own_size
+            FROM mailer.pending
             WHERE token IS NULL AND queue = line.queue AND lane = line.lane AND priority = line.priority AND due_at <= now()
                 AND (waits = 0 OR NOT r.unrefused_only) AND (size <= r.inline_size OR NOT r.small_only)
                 AND (due_at, id) >= (first_due, first_id)
@@ -111,37 +116,37 @@ BEGIN
         LOOP
             IF p.expires_at <= now() THEN
                 PERFORM mailer.expire_one(p.id, line.queue);
-                RETURN NEXT ('expired', p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
+                RETURN NEXT ('expired', p.id, line.queue, NULL, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE;
             ELSIF suppressing AND mailer.cancel_suppressed(p.id, line.queue) THEN
                 RETURN NEXT (CASE WHEN (SELECT was_list_mail FROM mailer.summary WHERE id = p.id) THEN 'unlisted' ELSE 'suppressed' END,
-                    p.id, line.queue, NULL, NULL, NULL)::mailer.claim_step;
+                    p.id, line.queue, NULL, NULL, NULL, NULL)::mailer.claim_step;
                 CONTINUE WHEN NOT EXISTS (SELECT FROM mailer.pending WHERE id = p.id);
             END IF;
             IF cardinality(rates) > 0 THEN
                 permit := mailer.take_permit(rates, p.id, p.batch_size);
                 IF permit.wait > 0 THEN
-                    RETURN NEXT ('wait', NULL, permit.stopped_queue, NULL, permit.wait, NULL)::mailer.claim_step;
+                    RETURN NEXT ('wait', NULL, permit.stopped_queue, NULL, permit.wait, NULL, NULL)::mailer.claim_step;
                     room_in_queue := 0;
                     room := CASE WHEN permit.stopped_queue IS NULL THEN 0 ELSE room END;
                     EXIT;
                 END IF;
                 p.batch_size := permit.part;
             END IF;
-            RETURN NEXT ('leased', p.id, line.queue, p.batch_size, NULL, NULL)::mailer.claim_step;
+            RETURN NEXT ('leased', p.id, line.queue, p.batch_size, NULL, NULL, p.own_size)::mailer.claim_step;
             room := room - 1;
             room_in_queue := room_in_queue - 1;
-            bytes_left := bytes_left - least(p.size, r.inline_size);
+            bytes_left := bytes_left - least(p.own_size, r.inline_size);
             EXIT WHEN bytes_left <= 0;
         END LOOP;
     END LOOP;
     IF roll_call.id IS NOT NULL AND room > 0 THEN  -- The survey shows older mail as due.
-        RETURN NEXT ('wait', NULL, NULL, NULL, 0.1, NULL)::mailer.claim_step;
+        RETURN NEXT ('wait', NULL, NULL, NULL, 0.1, NULL, NULL)::mailer.claim_step;
     END IF;
 END $$;
 
 -- `request` has the fields of a `claim_request`. A step of the kind `leased` comes with its `lease`, and with its
--- `content` if the message is small. A template's attachments do not count, as the worker keeps those.
+-- `content` if its `own_size` is small.
 CREATE FUNCTION mailer.claim(request jsonb)
 RETURNS TABLE (step mailer.claim_step, lease mailer.lease, content mailer.content)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -154,7 +159,7 @@ DECLARE
     to_lease mailer.claim_step[] := '{}';
 BEGIN
     IF NOT mailer.may_claim(r.version) OR NOT mailer.may_work(r.worker, r.beat) THEN
-        step := ('wait', NULL, NULL, NULL, 0.1, NULL);  -- about as long as replacing the code takes
+        step := ('wait', NULL, NULL, NULL, 0.1, NULL, NULL);  -- about as long as replacing the code takes
         RETURN NEXT;
         RETURN;
     END IF;
@@ -177,9 +182,8 @@ BEGIN
             p.failures, coalesce(date_part('epoch', now() - p.failing_since), 0), p.waits, p.reconnects,
             p.mishaps, p.spared_for, coalesce(queued.slots, '{}'), coalesce(queued.domains, '{}'), o.created_at,
             coalesce(queued.addresses, '{}'))::mailer.lease,
-        (SELECT c FROM mailer.content c WHERE c.id = p.id AND (p.size <= r.inline_size
-            OR p.size - (SELECT files_size FROM mailer.template_version WHERE version = o.template_version) <= r.inline_size))
-    FROM leased p, LATERAL (SELECT if_unsure, created_at, template_version FROM mailer.outbox WHERE id = p.id LIMIT 1) o, LATERAL (
+        (SELECT c FROM mailer.content c WHERE c.id = p.id AND (to_lease[array_position(ids, p.id)]).own_size <= r.inline_size)
+    FROM leased p, LATERAL (SELECT if_unsure, created_at FROM mailer.outbox WHERE id = p.id LIMIT 1) o, LATERAL (
         SELECT array_agg(t.slot) AS slots, array_agg(mailer.domain_of(coalesce(t.normal, t.address))) AS domains,
             array_agg(mailer.judged(t.address, t.normal)) AS addresses
         FROM (SELECT slot, address, normal FROM mailer.recipient WHERE outbox_id = p.id AND status = 'queued' ORDER BY tries, slot) t

@@ -11,12 +11,16 @@ LOST_DOMAIN = "@lost.example"
 TROUBLED_DOMAIN = "@troubled.example"
 
 _INSERT = """
-INSERT INTO mailer.outbox (from_addr, to_addrs, subject, text_body, idempotency_key, if_unsure, expires_at)
-SELECT sender, addresses, 'Order ' || number, 'Thank you!', number, if_unsure,
+INSERT INTO mailer.outbox (
+    from_addr, to_addrs, text_body, template, vars, idempotency_key, if_unsure, expires_at)
+SELECT sender, addresses, CASE WHEN template IS NULL THEN 'Thank you!' END, template,
+    CASE WHEN template IS NOT NULL THEN jsonb_build_object('number', number) END, number, if_unsure,
     now() + lifetime * interval '1 second'
-FROM jsonb_to_recordset($1) m(number text, sender text, addresses text[], if_unsure text, lifetime float8)
+FROM jsonb_to_recordset($1)
+    m(number text, sender text, addresses text[], template text, if_unsure text, lifetime float8)
 ON CONFLICT DO NOTHING
 """
+_SAVE = "SELECT mailer.save_template('order', 'Order {{number}}', 'Thank you for order {{number}}!')"
 
 
 def asks_for_resend(address):
@@ -70,6 +74,7 @@ class Application:
     async def _enqueue(self, count):
         async with self._turn:
             rows = [self._message(number) for number in range(self.count, self.count + count)]
+            await self._database.fetch(_SAVE)  # So that workers load and prune versions amid the faults.
             await self._database.fetch(_INSERT, json.dumps(rows))
             self.count += count
 
@@ -88,6 +93,7 @@ class Application:
             "number": number,
             "sender": sender,
             "addresses": addresses,
+            "template": "order" if number % 7 < 2 else None,
             "if_unsure": if_unsure,
             "lifetime": lifetime,
         }

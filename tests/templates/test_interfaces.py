@@ -4,6 +4,7 @@ import email
 import email.policy
 import re
 import shlex
+from base64 import b64encode
 from pathlib import Path
 
 import psycopg
@@ -70,7 +71,8 @@ async def test_send_python_show_search_and_the_preview_agree(db, mailer, client,
         assert f"Greetings to {name}" in shown
         assert f"welcome, version {version}" in shown and f"welcome, version {version}" in page
         assert "Dear &lt;Zoë&gt; a=b" in page
-        assert '<p>&lt;Zoë&gt; a=b</p><img src="data:image/gif' in await read(client, f"/messages/{id}/html")
+        html = await read(client, f"/messages/{id}/html")
+        assert "<p>&lt;Zoë&gt; a=b</p>" in html and b64encode(b"GIF89a").decode() in html
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class Prefetch:
 
     def add(self, claims: list[Claim]) -> None:
         self._claims.extend(claims)
-        self._bytes += sum(min(claim.size, INLINE_SIZE) for claim in claims)
+        self._bytes += sum(min(claim.own_size, INLINE_SIZE) for claim in claims)
         self._filled_at = monotonic()
 
     def take(self, claim: Claim) -> None:
@@ -63,4 +63,4 @@ class Prefetch:
 
     def _remove(self, claim: Claim) -> None:
         self._claims.remove(claim)
-        self._bytes -= min(claim.size, INLINE_SIZE)
+        self._bytes -= min(claim.own_size, INLINE_SIZE)
