@@ -7,8 +7,8 @@ from mailer.errors import NoSchema, SchemaTooNew, SchemaTooOld
 from mailer.store.database import Database
 
 # migrations/README.md says when to raise each of these.
-VERSION = 24  # The schema that this mailer installs.
-NEEDED = 24  # The oldest schema that this mailer works with.
+VERSION = 25  # The schema that this mailer installs.
+NEEDED = 25  # The oldest schema that this mailer works with.
 OLDEST_SERVED = 24  # The oldest mailer, by its VERSION, that works with the schema that this one installs.
 
 BASELINE = 13  # The first released schema. It has neither `oldest_served` nor the table `migration`.

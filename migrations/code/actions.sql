@@ -40,11 +40,44 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Gives these recipients of a locked message the status that an action leads to, and returns how many they were.
+CREATE FUNCTION mailer.change_status(m mailer.outbox, p mailer.pending, slots integer[], t record, why text)
+RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    changed integer;
+BEGIN
+    UPDATE mailer.recipient SET
+        status = t.to_status,
+        -- No attempt is behind this status, so no attempt's late refusal may undo it.
+        token = CASE WHEN status <> 'queued' THEN token END,
+        -- A relay's reply stays, as the reason that the decision was needed. The words of a rule that has ended do not.
+        reply = CASE WHEN t.from_statuses = '{queued}' THEN mailer.last_word(m.id, slot, t.to_status || ': ' || why)
+            WHEN status <> 'cancelled' THEN reply END,
+        cause = CASE WHEN t.from_statuses = '{queued}' THEN t.to_status || ' by a person'
+            WHEN status <> 'cancelled' AND t.to_status <> 'sent' THEN cause END
+    WHERE outbox_id = m.id AND slot = ANY(slots);
+    GET DIAGNOSTICS changed = ROW_COUNT;
+
+    IF t.from_statuses = '{queued}' THEN
+        PERFORM mailer.stop_unmarked(p, t.to_status || ': ' || why);
+        PERFORM mailer.add_stand_ins(m.id);
+    ELSIF t.to_status = 'queued' AND p.id IS NOT NULL THEN
+        UPDATE mailer.pending SET failures = 0, failing_since = NULL, due_at = greatest(least(due_at, now()), m.send_at) WHERE id = m.id;
+        PERFORM mailer.wake_workers();
+    END IF;
+    PERFORM mailer.reconcile(m);
+    IF p.id IS NULL AND (SELECT state FROM mailer.last_roll_call) = 'parking' THEN  -- Or it would be parked again.
+        UPDATE mailer.pending SET run = mailer.this_run() WHERE id = m.id;
+    END IF;
+    RETURN changed;
+END $$;
+
 -- Applies an action to each message that it fits, and returns those, with how many recipients changed and why others did not.
 -- `seen_at` is when the person looked: a message that has changed since is left alone, so that a second
--- click cannot resend what the first one already resent and parked again.
+-- click cannot resend what the first one already resent and parked again. `send_at` is for `reschedule`.
 CREATE FUNCTION mailer.act(
-    action text, ids bigint[], reason text, person text = NULL, seen_at timestamptz = NULL, whom mailer.whom = NULL
+    action text, ids bigint[], reason text, person text = NULL, seen_at timestamptz = NULL, whom mailer.whom = NULL,
+    send_at timestamptz = NULL
 ) RETURNS TABLE (message bigint, recipients integer, obstacle text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
@@ -57,6 +90,9 @@ DECLARE
     slots integer[];
 BEGIN
     SELECT * INTO STRICT t FROM mailer.transitions x WHERE x.action = act.action;
+    IF t.action = 'reschedule' THEN
+        send_at := mailer.checked_send_at(send_at);
+    END IF;
     ids := mailer.callers_own(ids);
     IF cardinality(ids) > 1 THEN
         PERFORM mailer.lock_together(ids);
@@ -68,48 +104,29 @@ BEGIN
             AND EXISTS (SELECT FROM mailer.summary WHERE id = message AND changed_at > seen_at);
 
         SELECT array_agg(slot) FILTER (WHERE c.obstacle IS NULL), min(c.obstacle) INTO slots, obstacle FROM (
-            SELECT slot, c.obstacle FROM mailer.choices c
+            SELECT slot, CASE WHEN t.action = 'reschedule' THEN mailer.obstacle_to_moving(message, send_at) ELSE c.obstacle END AS obstacle
+            FROM mailer.choices c
             WHERE c.action = t.action AND outbox_id = message AND mailer.is_meant(whom, status, cause, reply, address, normal)
             OFFSET 0) c;
-        UPDATE mailer.recipient SET
-            status = t.to_status,
-            -- No attempt is behind this status, so no attempt's late refusal may undo it.
-            token = CASE WHEN status <> 'queued' THEN token END,
-            -- A relay's reply stays, as the reason that the decision was needed. The words of a rule that has ended do not.
-            reply = CASE WHEN t.from_statuses = '{queued}' THEN mailer.last_word(message, slot, t.to_status || ': ' || why)
-                WHEN status <> 'cancelled' THEN reply END,
-            cause = CASE WHEN t.from_statuses = '{queued}' THEN t.to_status || ' by a person'
-                WHEN status <> 'cancelled' AND t.to_status <> 'sent' THEN cause END
-        WHERE outbox_id = message AND slot = ANY(slots);
-        GET DIAGNOSTICS recipients = ROW_COUNT;
-        CONTINUE WHEN recipients = 0;
-
-        IF t.from_statuses = '{queued}' THEN
-            PERFORM mailer.stop_unmarked(locked.p, t.to_status || ': ' || why);
-            PERFORM mailer.add_stand_ins(message);
-        ELSIF t.to_status = 'queued' AND (locked.p).id IS NOT NULL THEN
-            UPDATE mailer.pending SET failures = 0, failing_since = NULL, due_at = least(due_at, now()) WHERE id = message;
-            PERFORM mailer.wake_workers();
-        END IF;
-        PERFORM mailer.reconcile(locked.m);
-        IF (locked.p).id IS NULL AND (SELECT state FROM mailer.last_roll_call) = 'parking' THEN  -- Or it would be parked again.
-            UPDATE mailer.pending SET run = mailer.this_run() WHERE id = message;
-        END IF;
+        CONTINUE WHEN slots IS NULL;
+        recipients := CASE WHEN t.action = 'reschedule' THEN mailer.move(locked.p, send_at, why)
+            ELSE mailer.change_status(locked.m, locked.p, slots, t, why) END;
         INSERT INTO mailer.action (outbox_id, recipients, action, actor, reason)
         VALUES (message, recipients, t.action, mailer.actor(person), why);
         RETURN NEXT;
     END LOOP;
 END $$;
 
-CREATE FUNCTION mailer.act_or_refuse(action text, id bigint, reason text) RETURNS integer LANGUAGE plpgsql AS $$
+CREATE FUNCTION mailer.act_or_refuse(action text, id bigint, reason text, send_at timestamptz = NULL)
+RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    changed integer := (SELECT a.recipients FROM mailer.act(action, ARRAY[id], reason) a);
+    changed integer := (SELECT a.recipients FROM mailer.act(action, ARRAY[id], reason, send_at => send_at) a);
     refusal text;
 BEGIN
     IF changed IS NOT NULL THEN
         RETURN changed;
     END IF;
-    refusal := coalesce(mailer.refusal(action, id), format('message %s has just changed', id));
+    refusal := coalesce(mailer.refusal(action, id, send_at), format('message %s has just changed', id));
     RAISE EXCEPTION '%', refusal
         USING ERRCODE = CASE WHEN refusal LIKE 'there is no %' THEN 'no_data_found' ELSE 'object_not_in_prerequisite_state' END;
 END $$;

@@ -6,13 +6,15 @@ CREATE VIEW mailer.transitions (action, from_statuses, to_status, applies_to) AS
     ('resend_anyway', '{parked}',         'queued',    'parked'),
     ('confirm',       '{parked}',         'sent',      'parked'),
     ('discard',       '{failed,parked}',  'discarded', 'failed or parked'),
-    ('park',          '{queued}',         'parked',    'queued and not yet on their way');
+    ('park',          '{queued}',         'parked',    'queued and not yet on their way'),
+    ('reschedule',    '{queued}',         'queued',    'queued and not yet on their way');
 
 -- Whether a recipient was cancelled by a rule that may end, and not by a person.
 CREATE FUNCTION mailer.is_revivable(r mailer.recipient) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN r.status = 'cancelled' AND r.cause IN ('suppressed', 'not in MAILER_ONLY_TO');
 
 -- Each recipient that an action is for, with whatever stands in its way just now.
+-- For `reschedule` that depends on the new time, so `mailer.obstacle_to_moving` says it instead.
 CREATE VIEW mailer.choices AS
 SELECT t.action, r.outbox_id, r.slot, r.status, r.cause, r.reply, r.address, r.normal, CASE
     WHEN r.status = 'queued' THEN (
@@ -34,7 +36,7 @@ FROM mailer.transitions t JOIN mailer.recipient r
     ON r.status = ANY(t.from_statuses) OR t.action IN ('retry', 'cancel') AND mailer.is_revivable(r);
 
 -- What an action would do to each of these messages, leaving out those that it is not for.
-CREATE FUNCTION mailer.weigh(action text, ids bigint[], whom mailer.whom = NULL) RETURNS TABLE (
+CREATE FUNCTION mailer.weigh(action text, ids bigint[], whom mailer.whom = NULL, send_at timestamptz = NULL) RETURNS TABLE (
     message bigint,
     recipients integer,        -- how many it would change
     obstacle text,             -- why it would not change the others
@@ -50,14 +52,15 @@ BEGIN
         SELECT (count(*) - count(c.obstacle))::integer, min(c.obstacle), bool_or(
             CASE WHEN weigh.action = 'retry' AND c.obstacle IS NULL THEN mailer.may_have_arrived(id, slot) ELSE false END)
         FROM (
-            SELECT slot, c.obstacle FROM mailer.choices c
+            SELECT slot, CASE WHEN weigh.action = 'reschedule' THEN mailer.obstacle_to_moving(id, send_at) ELSE c.obstacle END AS obstacle
+            FROM mailer.choices c
             WHERE c.action = weigh.action AND outbox_id = id AND mailer.is_meant(whom, status, cause, reply, address, normal)
             OFFSET 0) c  -- So that each obstacle is worked out once.
         HAVING count(*) > 0) w;
 END $$;
 
 -- Why an action does not fit a message, or NULL if it does.
-CREATE FUNCTION mailer.refusal(action text, id bigint) RETURNS text
+CREATE FUNCTION mailer.refusal(action text, id bigint, send_at timestamptz = NULL) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -68,7 +71,7 @@ DECLARE
     w record;
 BEGIN
     SELECT * INTO STRICT t FROM mailer.transitions x WHERE x.action = refusal.action;
-    SELECT * INTO w FROM mailer.weigh(action, ARRAY[own]);
+    SELECT * INTO w FROM mailer.weigh(action, ARRAY[own], NULL, send_at);
     RETURN CASE
         WHEN status IS NULL THEN format('there is no message %s', id)
         WHEN w.recipients > 0 THEN NULL

@@ -35,7 +35,7 @@ BEGIN
             ('{queue,operator,support}', 'SELECT ON mailer.messages, mailer.recipients, mailer.attempts, mailer.actions, '
                 'mailer.events, mailer.transitions, mailer.searchable, mailer.visible_recipient, mailer.suppressions'),
             ('{queue,operator,support}', 'EXECUTE ON FUNCTION mailer.weigh, mailer.refusal, mailer.addressing, '
-                'mailer.messages_known_as, mailer.messages_with_words, '
+                'mailer.messages_known_as, mailer.messages_with_words, mailer.mailing, '
                 'mailer.suppressions_of, mailer.suppressions_after, mailer.suppression_changes'),
             ('{queue,operator}', 'SELECT ON mailer.enqueued, mailer.templates'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.callers_templates'),
@@ -43,9 +43,10 @@ BEGIN
             ('{queue,operator}', 'INSERT, DELETE ON mailer.suppressions'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.add_suppressions, mailer.lift_suppression'),
             ('{queue,operator}', 'EXECUTE ON FUNCTION mailer.cancel, mailer.retry, mailer.resend_anyway, mailer.confirm, '
-                'mailer.discard, mailer.park, mailer.act, mailer.record_acceptance, '
+                'mailer.discard, mailer.park, mailer.reschedule, mailer.act, mailer.record_acceptance, '
                 'mailer.forget_census, mailer.forget, mailer.subscribe, mailer.unsubscribe, mailer.take_outcomes'),
             ('{operator,support}', 'SELECT ON mailer.attempt'),  -- See `mailer.queues_of`.
+            ('{operator,support}', 'EXECUTE ON FUNCTION mailer.mailings'),
             ('{operator}', 'SELECT ON mailer.outbox, mailer.pending, mailer.summary, mailer.recipient, mailer.template_version'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.record_opening, mailer.pieces_of'),
             ('{operator}', 'EXECUTE ON FUNCTION mailer.set_pause, mailer.record_events, mailer.attempts_carrying, mailer.attempts_reaching'),

@@ -71,7 +71,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
-    UPDATE mailer.census SET taken_at = NULL WHERE taken_at IS NOT NULL;
+    UPDATE mailer.census SET taken_at = NULL, mailings_until = NULL WHERE taken_at IS NOT NULL OR mailings_until IS NOT NULL;
 END $$;
 
 -- Attempts in each hour of the last week. Older attempts are added to `tally` once; the newest are counted anew.
@@ -103,7 +103,7 @@ BEGIN
     ) t GROUP BY 1, 2 ORDER BY 1, 2;
 END $$;
 
--- All that `mailer status` shows.
+-- All that `mailer status` shows, except for `mailer.mailings`, which workers have no use for.
 CREATE FUNCTION mailer.overview(ahead boolean = false) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan

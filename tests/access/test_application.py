@@ -117,6 +117,8 @@ async def test_nothing_in_the_schema_shows_or_changes_anothers_mail(db, shop, th
             *("add_suppressions", "lift_suppression"),
             *("save_template", "drop_template", "callers_templates"),
             "act",
+            "reschedule",
+            "mailing",
             "weigh",
             "addressing",
             "messages_with_words",
