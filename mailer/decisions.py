@@ -1,9 +1,12 @@
 """The actions, in the words of the commands and the review page. `mailer.choices` says when each applies."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import NamedTuple
 
+from mailer.parsing.times import parse_time
 from mailer.wording import counted
 
 TWICE = "An earlier attempt may have arrived, so they may get it twice."
@@ -28,12 +31,29 @@ DECISIONS = {
     "discard": Decision(
         "Discard", "discarded", "Give up on failed and parked recipients, for good.", risky=True
     ),
+    "reschedule": Decision(
+        "Reschedule", "rescheduled", "Move queued mail to another time, for all who still wait for it."
+    ),
     "cancel": Decision("Cancel", "cancelled", "Stop mail that has not yet left, for good.", risky=True),
     "park": Decision("Park", "parked", "Set unfinished mail aside for review, scheduled mail included."),
 }
 RESENDS = ("retry", "resend_anyway")
 # Parking is for a restore, and is not suggested for ordinary mail.
 OFFERED = [action for action in DECISIONS if action != "park"]
+
+
+def parse_send_at(typed: str, now: datetime) -> datetime:
+    """The time for `reschedule`, within the bound that `mailer.checked_send_at` sets."""
+    if (send_at := parse_time(typed, now, "future")).year >= 9999:
+        raise ValueError("it must be before the year 9999")
+    return send_at
+
+
+def done(action: str, send_at: datetime | None, moment: Callable[[datetime], str]) -> str:
+    """Completes "3 messages …". A time that has passed means now, and people must see that."""
+    if send_at is None:
+        return DECISIONS[action].done
+    return f"{DECISIONS[action].done} to {moment(send_at) if send_at > datetime.now(UTC) else 'go now'}"
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """One message's story in plain words, with no I/O. The review page and `mailer show` both tell it."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
@@ -22,6 +22,7 @@ OUTCOMES = {
 }
 ACTIONS = {
     "cancel": "Cancelled by {actor}",
+    "reschedule": "Rescheduled by {actor}",
     "retry": "Queued again by {actor}",
     "resend_anyway": "Queued again, at the risk of a second copy, by {actor}",
     "confirm": "Confirmed as sent by {actor}",
@@ -50,7 +51,7 @@ def timeline(message: History) -> list[Step]:
     """Oldest first, and then the steps whose time is not known."""
     steps = [
         *map(_attempt, message.attempts),
-        *map(_action, message.actions),
+        *_actions(message),
         *_reports(message.events),
         *_suppressions_made(message),
         *_stopped_by_suppression(message),
@@ -79,8 +80,16 @@ def _attempt(attempt: PastAttempt) -> Step:
     return Step(attempt.finished_at or attempt.started_at, kind, text, reply or None, attempt.relay)
 
 
-def _action(action: Action) -> Step:
+def _actions(message: History) -> list[Step]:
+    """A message has only its present `send_at`, so only the last move can say where to."""
+    last_move = next((a for a in reversed(message.actions) if a.action == "reschedule"), None)
+    return [_action(action, message.send_at if action is last_move else None) for action in message.actions]
+
+
+def _action(action: Action, moved_to: datetime | None) -> Step:
     text = ACTIONS.get(action.action, f"{action.action} by {{actor}}").format(actor=action.actor)
+    if moved_to:
+        text += f" to {moved_to.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     if action.recipients:
         text += f", for {counted(action.recipients, 'recipient')}"
     has_own_reason = action.action not in ("open", "forget")

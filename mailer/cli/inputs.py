@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from mailer.cli import layout
+from mailer.decisions import parse_send_at
 from mailer.parsing.amounts import parse_count, parse_duration
 from mailer.parsing.times import EmptyPeriod, parse_end, parse_time
 from mailer.store.filters import STATUSES, Filter
@@ -58,6 +59,10 @@ def _bound(typed: str) -> str:
 
 def future_time(typed: str) -> datetime:
     return parse_time(text(typed), datetime.now(), "future")
+
+
+def send_at(typed: str) -> datetime:
+    return parse_send_at(text(typed), datetime.now())
 
 
 def seconds(typed: str) -> float:

@@ -2,14 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 
 import click
 import msgspec
 
 from mailer import attention, config
-from mailer.cli import layout
+from mailer.cli import inputs, layout
 from mailer.cli.output import json_option, print_json
 from mailer.cli.session import with_database
+from mailer.errors import MailerError
+from mailer.mailings import columns, outlook
+from mailer.store.database import Database
+from mailer.store.mailings import Mailing, mailing, mailings
 from mailer.store.overview import MOST_COUNTED, Overview, overview
 from mailer.wording import age, command, counted
 
@@ -17,17 +22,23 @@ _MOST_ROWS = 15
 
 
 @click.command()
+@inputs.option_once("--tag", type=inputs.text, metavar="TAG", help="Show only this mailing's progress.")
 @json_option
-def status(as_json: bool) -> None:
-    """Show what needs attention, what awaits a decision, the queues and the workers."""
-    state = with_database(overview)
+def status(tag: str | None, as_json: bool) -> None:
+    """Show what needs attention, what awaits a decision, the mailings, the queues and the workers."""
+    if tag:
+        _one_mailing(tag, as_json)
+        return
+    state, under_way = with_database(_load)
     concerns = attention.concerns(state, config.overdue_seconds())
     if as_json:
         listed = [{"kind": c.kind, "text": c.text, "command": c.command} for c in concerns]
         totals = {status: state.count(status) for status in ("parked", "failed")}
         totals |= {cause: state.count_dropped(cause) for cause in ("expired", "suppressed")}
         derived = {"holds": state.holds(), "unserved": state.unserved(), "settings": state.settings.shown()}
-        print_json({"attention": listed, **totals, **msgspec.structs.asdict(state), **derived})
+        print_json(
+            {"attention": listed, **totals, **msgspec.structs.asdict(state), **derived, "mailings": under_way}
+        )
         return
     if concerns:
         click.secho("Needs attention", bold=True)
@@ -38,12 +49,42 @@ def status(as_json: bool) -> None:
         layout.suggest(concern.command)
     _undecided(state)
     _dropped(state)
+    if under_way:
+        layout.heading("Mailings")
+        _mailings(under_way)
     _queues(state)
     _workers(state)
     _readers(state)
     _settings(state)
-    if (stale := state.age(state.counted_at)) >= 1:
+    if (stale := state.age(min([state.counted_at, *(each.counted_at for each in under_way)]))) >= 1:
         click.secho(f"\nThe counts are {age(stale)} old: large ones are not taken anew each time.", dim=True)
+
+
+async def _load(database: Database) -> tuple[Overview, list[Mailing]]:
+    return await overview(database), await mailings(database)
+
+
+def _one_mailing(tag: str, as_json: bool) -> None:
+    if (found := with_database(lambda database: mailing(database, tag))) is None:
+        raise MailerError(f"no message has the tag {tag}")
+    if as_json:
+        print_json(found)
+    else:
+        _mailings([found])
+
+
+def _mailings(found: list[Mailing]) -> None:
+    names = columns(found)
+    counts = [name.upper() for name in names]
+    rows = [(m.tag, *(f"{getattr(m, name):,}" for name in names), outlook(m, _minute)) for m in found]
+    layout.table(("TAG", *counts, "PROGRESS"), rows, shrink=("TAG", "PROGRESS"), right=counts)
+    for each in found:
+        if each.since:
+            layout.paragraph(f"For {each.tag}, this counts mail enqueued since {_minute(each.since)}.")
+
+
+def _minute(time: datetime) -> str:
+    return layout.moment(time, "%Y-%m-%d %H:%M %z")
 
 
 def _dropped(state: Overview) -> None:

@@ -72,13 +72,13 @@ async def options(database: Database, message: int) -> dict[str, Option]:
 
 
 async def standings(
-    database: Database, action: str, ids: Sequence[int], whom: Whom = ANYBODY
+    database: Database, action: str, ids: Sequence[int], whom: Whom = ANYBODY, send_at: datetime | None = None
 ) -> list[Standing]:
     rows = await database.fetch(
         """SELECT given.id, m.status,
                (SELECT address FROM mailer.visible_recipient WHERE outbox_id = given.id
                 ORDER BY NOT mailer.is_meant(whom, status, cause, reply, address, normal), slot LIMIT 1),
-               mailer.start_of(m.subject, 400), mailer.refusal($1, given.id),
+               mailer.start_of(m.subject, 400), mailer.refusal($1, given.id, $7),
                (SELECT may_have_arrived FROM mailer.weigh($1, ARRAY[given.id])) IS TRUE, now()
            FROM mailer.whom_for($3, $4, $5, $6) whom, unnest($2::bigint[]) given(id)
                LEFT JOIN LATERAL (SELECT * FROM mailer.messages WHERE id = given.id LIMIT 1) m ON true
@@ -86,6 +86,7 @@ async def standings(
         action,
         list(ids),
         *whom,
+        send_at,
     )
     return [Standing(*row) for row in rows]
 
@@ -115,6 +116,7 @@ async def apply(
     seen_at: datetime | None,
     left: Leftovers,
     whom: Whom = ANYBODY,
+    send_at: datetime | None = None,
 ) -> AsyncIterator[Batch]:
     """Works in batches, each its own commit. It changes only the recipients that `whom` means.
 
@@ -125,11 +127,12 @@ async def apply(
     for start in range(0, len(ids), _BATCH):
         batch = list(ids[start : start + _BATCH])
         rows = await database.fetch(
-            """WITH acted AS (SELECT * FROM mailer.act($1, $2, $3, $4, $5, mailer.whom_for($6, $7, $8, $9)))
+            """WITH acted AS (
+                   SELECT * FROM mailer.act($1, $2, $3, $4, $5, mailer.whom_for($6, $7, $8, $9), $10))
                SELECT id, message IS NOT NULL, CASE WHEN message IS NOT NULL THEN obstacle ELSE (
-                   SELECT obstacle FROM mailer.weigh($1, ARRAY[id], mailer.whom_for($6, $7, $8, $9))) END
+                   SELECT obstacle FROM mailer.weigh($1, ARRAY[id], mailer.whom_for($6, $7, $8, $9), $10)) END
                FROM unnest($2::bigint[]) id LEFT JOIN acted ON message = id ORDER BY id""",
-            *(action, batch, reason, person, seen_at, *whom),
+            *(action, batch, reason, person, seen_at, *whom, send_at),
         )
         for _, is_changed, obstacle in rows:
             if obstacle or not is_changed:

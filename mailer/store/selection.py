@@ -31,7 +31,9 @@ class Selection(Struct):
         return self.ids
 
 
-async def select(database: Database, action: str, wanted: Filter) -> Selection:
+async def select(
+    database: Database, action: str, wanted: Filter, send_at: datetime | None = None
+) -> Selection:
     [(seen_at, statuses)] = await database.fetch(
         "SELECT now(), from_statuses FROM mailer.transitions WHERE action = $1", action
     )
@@ -45,7 +47,7 @@ async def select(database: Database, action: str, wanted: Filter) -> Selection:
     rows = await database.fetch(
         f"""SELECT recipients > 0, obstacle, may_have_arrived, has_parked, array_agg(message)
             FROM mailer.weigh({query.argument(action)}, ARRAY(SELECT o.id {query}),
-                mailer.whom_for({", ".join(map(query.argument, whom))}))
+                mailer.whom_for({", ".join(map(query.argument, whom))}), {query.argument(send_at)})
             GROUP BY 1, 2, 3, 4""",
         *query.args,
         timeout=_TIMEOUT,

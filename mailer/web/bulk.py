@@ -39,7 +39,10 @@ async def count(request: web.Request) -> web.Response:
             "The search box also finds mail that is only alike, so no bulk action goes by it. Go back, empty "
             "it, and use an exact filter such as Recipient or Tag."
         )
-    run = Run(action, wanted, await select(database, action, wanted))
+    if action == "reschedule" and "send_at" not in fields:  # The count depends on it, as mail may expire.
+        return render(request, "when", terms=terms(wanted))
+    send_at = forms.send_at(fields) if action == "reschedule" else None
+    run = Run(action, wanted, await select(database, action, wanted, send_at), send_at)
     ids = run.selection.ids + run.selection.unsure
     run.examples = await actions.standings(database, action, ids[:_EXAMPLES], run.selection.whom)
     run.resent = await actions.earlier(database, RESENDS, ids) if action in RESENDS else None

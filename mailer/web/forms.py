@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from mailer.decisions import parse_send_at
 from mailer.web.rendering import Refusal
 
 Fields = Mapping[str, str]
@@ -56,6 +57,15 @@ def seen_at(fields: Fields) -> datetime:
         return datetime.fromisoformat(fields.get("seen_at", "")).astimezone(UTC)
     except OverflowError, ValueError:
         raise bad("The form does not say when it was shown. Load the page again.") from None
+
+
+def send_at(fields: Fields) -> datetime:
+    if "send_at" not in fields:
+        raise bad("Nothing was changed. Give the new time, such as 2027-01-31 14:30, 2h or now.")
+    try:
+        return parse_send_at(fields["send_at"], datetime.now(UTC))
+    except ValueError as error:
+        raise bad(f"Nothing was changed. The new time: {error}.") from None
 
 
 def _cleaned(given: Mapping[str, object]) -> Fields:

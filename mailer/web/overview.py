@@ -6,6 +6,7 @@ from aiohttp import web
 
 from mailer import attention
 from mailer.store.access import may_decide
+from mailer.store.mailings import mailings
 from mailer.store.overview import PauseKind, outcomes_by_hour, overview, set_pause
 from mailer.web import forms
 from mailer.web.bulk import RUNS, offers
@@ -29,6 +30,7 @@ async def front_page(request: web.Request) -> web.Response:
         concerns=attention.concerns(state, request.app[OVERDUE_SECONDS]),
         chart=chart(await outcomes_by_hour(database), state.now, SPANS[span]),
         span=span,
+        mailings=await mailings(database),
         runs=request.app[RUNS].newest(5),
         may_decide=await may_decide(database),
     )

@@ -12,7 +12,8 @@ from aiohttp import web
 from markupsafe import Markup
 from yarl import URL
 
-from mailer.decisions import DECISIONS, OFFERED, RESENDS, TWICE
+from mailer.decisions import DECISIONS, OFFERED, RESENDS, TWICE, done
+from mailer.mailings import columns, outlook
 from mailer.store.database import Database
 from mailer.wording import age, counted
 
@@ -53,7 +54,7 @@ def _link(path: str, **query: object) -> str:
     return f"{path}?{urlencode({name: value for name, value in query.items() if value})}".rstrip("?")
 
 
-def _moment(at: datetime) -> str:
+def moment(at: datetime) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
@@ -66,8 +67,11 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(duration=age, moment=_moment, counted=counted, number="{:,}".format)
+_templates.filters.update(duration=age, moment=moment, counted=counted, number="{:,}".format)
 _templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+_templates.filters["outlook"] = lambda mailing: outlook(mailing, moment)
+_templates.filters["done"] = lambda run: done(run.action, run.send_at, moment)
+_templates.globals["columns"] = columns
 _templates.globals.update(link=_link, choices=DECISIONS, offered=OFFERED, resends=RESENDS, twice=TWICE)
 
 

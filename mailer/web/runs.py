@@ -24,6 +24,7 @@ class Run:
     action: str
     wanted: Filter
     selection: Selection
+    send_at: datetime | None = None
     examples: list[actions.Standing] = field(default_factory=list)
     resent: actions.Earlier | None = None
     started_at: datetime | None = None
@@ -89,6 +90,7 @@ class Runs:
                 seen_at=run.selection.seen_at,
                 left=run.selection.left,
                 whom=run.selection.whom,
+                send_at=run.send_at,
             ):
                 run.covered += batch.covered
                 run.changed += len(batch.changed)

@@ -5,6 +5,7 @@ from functools import partial
 from aiohttp import web
 
 from mailer.store.filters import STATUSES
+from mailer.store.mailings import mailing
 from mailer.store.paging import page_of
 from mailer.web import forms
 from mailer.web.bulk import offers
@@ -12,6 +13,7 @@ from mailer.web.filters import BadField, search_box, search_filter, terms
 from mailer.web.rendering import DATABASE, Refusal, render
 
 PAGE_SIZE = 50
+MOST_COUNTED = 50_000  # Of a tag's history. Counting them takes about a tenth of a second.
 
 routes = web.RouteTableDef()
 
@@ -31,6 +33,9 @@ async def search(request: web.Request) -> web.Response:
     return show(
         errors={},
         page=page,
+        mailing=await mailing(database, wanted.tag, most=MOST_COUNTED)
+        if wanted.tag and before is None
+        else None,
         terms=terms(wanted),
         box={name: fields[name] for name in ("search", "partial") if name in fields},
         skips_sent_mail=wanted.skips_sent_mail(),
