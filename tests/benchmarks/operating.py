@@ -17,11 +17,12 @@ import click
 from mailer.demo.postgres import Postgres, free_port
 from mailer.demo.process import Command, forget_settings
 from mailer.parsing.searches import parse_search
-from mailer.store import actions, overview, paging, search
+from mailer.store import actions, mailings, overview, paging, search
 from mailer.store.database import Database
 from mailer.store.filters import DELIVERIES, Filter
 from mailer.store.migrations import migrate
 from mailer.store.selection import select
+from mailer.web.search import MOST_COUNTED
 from tests.benchmarks.seeding import seed
 from tests.benchmarks.sink import running_sink
 from tests.support.waiting import eventually
@@ -235,6 +236,47 @@ async def retrying():
                 raise SystemExit("a message was sent twice")
 
 
+async def counting():
+    """The list of mailings when no count is kept, and when one is, beside the rest of `mailer status`."""
+    shapes = {
+        "three tags with a long history": "tag",
+        "one tag on all mail": "'password-reset'",
+        "a tag for each message": "'order-' || id",
+        "five mailings of 20,000": "CASE WHEN id > 1000000 THEN 'news-' || (id - 1) / 20000 END",
+    }
+    print(ROW.format("", "anew ms", "kept ms", ""))
+    for name, tag in shapes.items():
+        with Postgres() as postgres:
+            url = await seeded(postgres, "mail", finished=1_000_000, waiting=100_000, tag=tag)
+            with contextlib.closing(Database(url)) as database:
+                newest = await database.value("SELECT tag FROM mailer.outbox WHERE id = 1099999")
+                for label, probe in {
+                    "overview": partial(overview.overview, database),
+                    "mailings": partial(mailings.mailings, database),
+                    f"--tag {newest}": partial(mailings.mailing, database, newest),
+                    "a search by it": partial(mailings.mailing, database, newest, most=MOST_COUNTED),
+                }.items():
+                    rounds = []
+                    for _ in range(4):
+                        await database.fetch("SELECT mailer.forget_census()")
+                        rounds.append([await timed(probe), await timed(probe)])
+                    medians = (f"{statistics.median(times):.1f}" for times in zip(*rounds[1:], strict=True))
+                    print(ROW.format(f"{name}: {label}", *medians, ""), flush=True)
+
+
+async def rescheduling():
+    with Postgres() as postgres:
+        url = await seeded(postgres, "mail", finished=100_000, waiting=20_000, tag="'news'")
+
+        async def move(send_at):
+            arguments = ["reschedule", "--tag=news", f"--send-at={send_at}", "--reason=benchmark", "--yes"]
+            async with Command(arguments, {"MAILER_DATABASE_URL": url}) as command:
+                await command.finish()
+
+        times = [await timed(partial(move, send_at)) for send_at in ("2h", "1h", "now")]
+        print(f"rescheduling 20,000: {statistics.median(times) / 1000:.1f} s")
+
+
 async def retry_all(database):
     found = await select(database, "retry", Filter(status="failed"))
     batches = actions.apply(
@@ -258,14 +300,16 @@ async def watch(database, name, work):
     print(f"{name}: {seconds:.0f} s, {sent / seconds:.0f} sent/s, longest gap {gap.total_seconds():.2f} s")
 
 
+PARTS = {part.__name__: part for part in (reading, searching, retrying, counting, rescheduling)}
+
+
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["reading", "searching", "retrying"]))
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 def main(parts):
-    """Time commands and pages at two sizes, the search box, and delivery during a bulk retry."""
+    """Time commands and pages at two sizes, the search box, delivery during a bulk retry, and mailings."""
     forget_settings()
-    for part in (reading, searching, retrying):
-        if not parts or part.__name__ in parts:
-            asyncio.run(part())
+    for name in parts or PARTS:
+        asyncio.run(PARTS[name]())
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ INSERT INTO mailer.outbox (
     id, created_at, from_addr, to_addrs, subject, text_body, raw, queue, tag, message_id_header, size,
     idempotency_key)
 OVERRIDING SYSTEM VALUE
-SELECT id, at, 'hi@shop.example', ARRAY[address], CONTENT, queue, tag,
+SELECT id, at, 'hi@shop.example', ARRAY[address], CONTENT, queue, TAG,
     '<' || id || '@shop.example>', 20, 'order-' || id FROM mail;
 
 INSERT INTO mailer.recipient (outbox_id, slot, tries, token, address, status, reply, cause)
@@ -70,8 +70,11 @@ SELECT indexname, indexdef FROM pg_indexes WHERE schemaname = 'mailer' AND index
 """
 
 
-async def seed(connection, *, finished, waiting, fail_every=100, raw=False):
-    """Needs a superuser, to turn the triggers off. It leaves the tables without statistics."""
+async def seed(connection, *, finished, waiting, fail_every=100, raw=False, tag="tag"):
+    """Needs a superuser, to turn the triggers off. It leaves the tables without statistics.
+
+    `tag` is an SQL expression, of a message's `id` and its usual `tag`.
+    """
     async with connection.transaction():
         await connection.execute(
             "SET LOCAL session_replication_role = replica; SET LOCAL maintenance_work_mem = '256MB'"
@@ -81,7 +84,7 @@ async def seed(connection, *, finished, waiting, fail_every=100, raw=False):
             await connection.execute(f"DROP INDEX mailer.{name}")
         await connection.execute(_MAIL.format(finished=finished, waiting=waiting, fail_every=fail_every))
         content = f"NULL, NULL, {_RAW}" if raw else "'Order ' || id, 'Thank you!', NULL"
-        await connection.execute(_ROWS.replace("CONTENT", content) + "DROP VIEW mail")
+        await connection.execute(_ROWS.replace("CONTENT", content).replace("TAG", tag) + "DROP VIEW mail")
         for _, definition in indexes:
             await connection.execute(definition)
 
