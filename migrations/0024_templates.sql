@@ -23,9 +23,5 @@ CREATE TABLE mailer.template_version (
 CREATE UNIQUE INDEX template_by_name ON mailer.template_version (queue, lower(name COLLATE "C")) WHERE is_current;
 CREATE INDEX template_to_prune ON mailer.template_version (version) WHERE NOT is_current;
 
-ALTER TABLE mailer.outbox
-    ADD template         text,
-    ADD vars             jsonb,
-    ADD template_version bigint;  -- generated: NULL once the content is erased
-
-CREATE INDEX CONCURRENTLY outbox_by_template ON mailer.outbox (template_version) WHERE template_version IS NOT NULL;
+-- `template_version` is generated, and is NULL once the content is erased.
+ALTER TABLE mailer.outbox ADD template text, ADD vars jsonb, ADD template_version bigint;

@@ -52,7 +52,8 @@ def show(id: int, as_json: bool) -> None:
     if choices := [action for action in OFFERED if action in possible]:
         layout.heading("What you can do")
         for action in choices:
-            layout.suggest(command(action.replace("_", "-"), id, "--reason", "WHY"), indent=2)
+            when = ("--send-at", "TIME") if action == "reschedule" else ()
+            layout.suggest(command(action.replace("_", "-"), id, *when, "--reason", "WHY"), indent=2)
             layout.paragraph(DECISIONS[action].effect, indent=6)
             if options[action].may_have_arrived:
                 layout.paragraph(TWICE, indent=6)

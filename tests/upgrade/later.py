@@ -54,7 +54,7 @@ def compatible(directory):
     """It still serves today's workers, though nearly every kind of code changes."""
     release = with_an_index(directory)
     code = "migrations/code/*.sql"
-    release.edit(code, r"(AS finished_at)(\nFROM mailer\.visible)", r"\1, o.size\2")
+    release.edit(code, r"(o\.template_version)(\nFROM mailer\.visible)", r"\1, o.size\2")
     release.edit(code, r"mailer\.add_pending\b", "mailer.add_to_pending")  # Every INSERT calls it.
     # Views and policies rest on this one.
     release.edit(code, r"FUNCTION mailer\.queues_of\(who name", r"\g<0>, n integer = 0")
