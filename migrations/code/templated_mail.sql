@@ -11,48 +11,56 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     in_queue text := NEW.queue;
-    t record;
+    -- If it came from a table, this unpacks it once, and not for each value.
+    vars constant jsonb := NEW.vars || '{}';
     size bigint;
-    value text;
     subject text[];
+    needed text[];
+    in_plain integer[];
+    in_html integer[];
+    place integer := 0;
+    wanted text;
+    value text;
 BEGIN
     -- The message's queue comes first, and then the caller's default one. Each is tried twice, as the lock
     -- finds nothing if the version is replaced and pruned at that very moment.
     FOR try IN 1..4 LOOP
-        SELECT version, fixed_size, names, plain_uses, html_uses, subject_pieces INTO t FROM mailer.template_version
+        SELECT version, NEW.size + fixed_size, subject_pieces, names, plain_uses, html_uses
+        INTO NEW.template_version, size, subject, needed, in_plain, in_html FROM mailer.template_version
         WHERE is_current AND queue = in_queue AND lower(name COLLATE "C") = lower(NEW.template COLLATE "C") FOR KEY SHARE;
         EXIT WHEN FOUND;
         IF try = 2 THEN
             in_queue := mailer.queue_for(NULL);
         END IF;
     END LOOP;
-    IF t.version IS NULL THEN
+    IF needed IS NULL THEN
         PERFORM mailer.refuse(format('there is no template "%s" for the queue "%s": see mailer.save_template', NEW.template, NEW.queue));
     END IF;
 
-    IF NEW.vars - t.names <> '{}' THEN  -- What the template does not use is not stored.
-        NEW.vars := NEW.vars - ARRAY(SELECT jsonb_object_keys(NEW.vars - t.names));
-    END IF;
-    size := NEW.size::bigint + t.fixed_size;
-    FOR i IN 1 .. cardinality(t.names) LOOP
-        value := NEW.vars->>t.names[i];
+    FOREACH wanted IN ARRAY needed LOOP
+        place := place + 1;
+        value := vars->>wanted;
         IF value IS NULL THEN
-            PERFORM mailer.refuse(format('vars has no value for {{%s}}, which the template "%s" needs', t.names[i], NEW.template));
+            PERFORM mailer.refuse(format('vars has no value for {{%s}}, which the template "%s" needs', wanted, NEW.template));
         END IF;
-        size := size + octet_length(value)::bigint * t.plain_uses[i] + t.html_uses[i]
-            * CASE WHEN t.html_uses[i] > 0 AND octet_length(value) <= 42000000 THEN mailer.size_in_html(value) ELSE octet_length(value) END;
+        size := size + octet_length(value)::bigint * in_plain[place];
+        IF in_html[place] > 0 THEN
+            size := size + in_html[place] * CASE WHEN octet_length(value) > 42000000 THEN octet_length(value) ELSE mailer.size_in_html(value) END;
+        END IF;
+        EXIT WHEN size > 42000000;
     END LOOP;
     IF size > 42000000 THEN
-        PERFORM mailer.refuse(format('a size of %s bytes, with the template filled in, is over the limit of 42 MB', size));
+        PERFORM mailer.refuse('with its template filled in, the message is over the limit of 42 MB');
     END IF;
 
-    subject := t.subject_pieces;
+    IF jsonb_array_length(jsonb_path_query_array(vars, 'strict $.*')) > place THEN  -- Values that it does not use are not stored.
+        NEW.vars := (SELECT jsonb_object_agg(n, vars->n) FROM unnest(needed) n);
+    END IF;
     FOR i IN 2 .. coalesce(cardinality(subject), 0) BY 2 LOOP
-        subject[i] := NEW.vars->>subject[i];
+        subject[i] := vars->>subject[i];
     END LOOP;
     NEW.subject := nullif(array_to_string(subject, ''), '');
     NEW.size := size;
-    NEW.template_version := t.version;
     RETURN NEW;
 END $$;
 

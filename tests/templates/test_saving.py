@@ -1,6 +1,7 @@
 """What `save_template` and an INSERT accept, and which version a row gets."""
 
 import asyncio
+import html
 import json
 
 import asyncpg
@@ -72,9 +73,9 @@ async def test_a_bad_row_is_refused_by_name_and_without_its_values(db, case):
 
 
 async def test_placeholders_may_stand_wherever_escaping_keeps_them_text(db):
-    html = """<!--[if mso]>{{a}}<![endif]--><a title='1 > 0' href = "x/{{ b }}" alt="x<y">"{{prénom}}"</a>
+    page = """<!--[if mso]>{{a}}<![endif]--><a title='1 > 0' href = "x/{{ b }}" alt="x<y">"{{prénom}}"</a>
         <style>@media print{p{color:{{c.d-e}}}}</style> 1 < 2 {{a}} {{"{{"}}f}}"""
-    await db.save_template("welcome", html_body=html)
+    await db.save_template("welcome", html_body=page)
 
     assert set(await db.fetchval("SELECT names FROM mailer.templates")) == {"a", "b", "prénom", "c.d-e"}
 
@@ -96,11 +97,23 @@ async def test_the_size_limit_counts_the_filled_in_message(db):
 
     id = await db.enqueue(template="text", vars={"x": value})
     twin = await db.enqueue(subject=None, text_body=value * 1000, attachments=[FILE])
-    with pytest.raises(Refused, match=r"a size of 500\d{5} bytes, with the template filled in"):
+    with pytest.raises(Refused, match="filled in, the message is over the limit of 42 MB"):
         await db.enqueue(template="html", vars={"x": value})
 
     size = "SELECT size FROM mailer.outbox WHERE id = $1"
     assert await db.fetchval(size, id) == await db.fetchval(size, twin)
+
+
+async def test_the_size_counts_a_value_as_the_worker_escapes_it(db):
+    value = "".join(map(chr, range(1, 300)))
+    await db.save_template("html", html_body="<p>{{x}}")
+
+    ids = [
+        await db.enqueue(template="html", vars={"x": value}),
+        await db.enqueue(subject=None, text_body=f"<p>{html.escape(value)}"),
+    ]
+
+    assert await db.fetchval("SELECT count(DISTINCT size) FROM mailer.outbox WHERE id = ANY($1)", ids) == 1
 
 
 async def test_a_row_cannot_choose_its_version(db):
