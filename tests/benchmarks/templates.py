@@ -1,4 +1,4 @@
-"""What a mailing costs to store, and how fast it goes on loopback beside Postfix."""
+"""What a mailing costs to store, and how fast it goes beside Postfix."""
 
 import json
 import random
@@ -63,6 +63,20 @@ class WithAttachment(Newsletter):
     file_bytes = 1_000_000
 
 
+POSTFIX = "Postfix, 12 KB"
+ALIKE = {
+    POSTFIX: (Postfix, "loopback", 6000),
+    "12 KB, a copy in each row": (Mailer, "loopback", 10_000),
+    "12 KB template": (Mailing, "loopback", 10_000),
+}
+# Slower mail shares each commit among fewer messages. A distant relay gives both sizes about the same rate.
+SENDERS = ALIKE | {
+    "50 KB template with a 1 MB attachment": (WithAttachment, "loopback", 3000),
+    "12 KB template, 20 ms away": (Mailing, "20ms-pipelining", 1500),
+    "50 KB template with a 1 MB attachment, 20 ms away": (WithAttachment, "20ms-pipelining", 1500),
+}
+
+
 async def store(postgres, insert):
     """Seconds, and megabytes of tables with their indexes, and of WAL."""
     async with running_sink(0, True) as sink, Newsletter(postgres, sink, None) as system:
@@ -87,21 +101,17 @@ async def compare_storage(postgres):
 
 
 async def compare_sending(postgres, connections, messages):
-    variants = {
-        "Postfix, 12 KB": (Postfix, 8000),
-        "12 KB, a copy in each row": (Mailer, 12_000),
-        "12 KB template": (Mailing, 12_000),
-        "50 KB template with a 1 MB attachment": (WithAttachment, 3000),
-    }
-    runs = {name: [] for name, (kind, _) in variants.items() if not kind.obstacle()}
+    runs = {name: [] for name, (kind, *_) in SENDERS.items() if not kind.obstacle()}
     for _ in range(ROUNDS):
         for name, results in runs.items():
-            kind, count = variants[name]
-            results.append(
-                await measure(kind, SCENARIOS["loopback"], postgres, connections, messages or count)
-            )
-    print("On loopback. CPU is in µs a message. Medians of three alternating runs.\n")
-    rows = [_row(name, results, runs.get("Postfix, 12 KB")) for name, results in runs.items()]
+            kind, scenario, count = SENDERS[name]
+            results.append(await measure(kind, SCENARIOS[scenario], postgres, connections, messages or count))
+    print(
+        "On loopback, unless it says otherwise. CPU is in µs a message. Medians of three alternating runs.\n"
+    )
+    rows = [
+        _row(name, results, runs.get(POSTFIX, ()) if name in ALIKE else ()) for name, results in runs.items()
+    ]
     print_table(["Message", "Messages a second", "× Postfix", "Worker CPU", "PostgreSQL CPU"], rows)
 
 
@@ -110,11 +120,11 @@ def _row(name, results, postfix):
         statistics.median(getattr(run, kind) or 0 for run in results)
         for kind in ("worker_cpu", "postgres_cpu")
     ]
-    ratios = [ours.rate / theirs.rate for ours, theirs in zip(results, postfix or (), strict=False)]
+    ratios = [ours.rate / theirs.rate for ours, theirs in zip(results, postfix, strict=False)]
     return [
         name,
         f"{statistics.median(run.rate for run in results):,.0f}",
-        f"{statistics.median(ratios):.2f}" if ratios and "12 KB" in name else "-",
+        f"{statistics.median(ratios):.2f}" if ratios else "-",
         *(f"{each * 1e6:,.0f}" if each else "-" for each in cpu),
     ]
 
