@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from mailer.parsing.times import parse_time
@@ -31,9 +31,7 @@ DECISIONS = {
     "discard": Decision(
         "Discard", "discarded", "Give up on failed and parked recipients, for good.", risky=True
     ),
-    "reschedule": Decision(
-        "Reschedule", "rescheduled", "Move queued mail to another time, for all who still wait for it."
-    ),
+    "reschedule": Decision("Reschedule", "rescheduled", "Send queued mail at another time."),
     "cancel": Decision("Cancel", "cancelled", "Stop mail that has not yet left, for good.", risky=True),
     "park": Decision("Park", "parked", "Set unfinished mail aside for review, scheduled mail included."),
 }
@@ -43,14 +41,16 @@ OFFERED = [action for action in DECISIONS if action != "park"]
 
 
 def parse_send_at(typed: str, now: datetime) -> datetime:
-    """The time for `reschedule`, within the bound that `mailer.checked_send_at` sets."""
+    """The time for `reschedule`. One that has passed is likely a slip, and sending cannot be undone."""
     if (send_at := parse_time(typed, now, "future")).year >= 9999:
         raise ValueError("it must be before the year 9999")
+    if send_at < now.astimezone() - timedelta(minutes=1):
+        raise ValueError("that time has passed: write now to send at once")
     return send_at
 
 
 def done(action: str, send_at: datetime | None, moment: Callable[[datetime], str]) -> str:
-    """Completes "3 messages …". A time that has passed means now, and people must see that."""
+    """The words that follow "3 messages" in a report."""
     if send_at is None:
         return DECISIONS[action].done
     return f"{DECISIONS[action].done} to {moment(send_at) if send_at > datetime.now(UTC) else 'go now'}"

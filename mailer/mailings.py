@@ -19,7 +19,7 @@ def outlook(mailing: Mailing, moment: Callable[[datetime], str]) -> str:
     if not mailing.waiting:
         return "finished"
     if mailing.next_at and mailing.later == mailing.waiting:
-        return f"{'goes on' if mailing.has_started else 'starts'} {moment(mailing.next_at)}"
+        return f"next at {moment(mailing.next_at)}"
     if mailing.seconds_left is None:
         return "no estimate"
     left = f"about {age(max(mailing.seconds_left, 1))} left"

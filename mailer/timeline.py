@@ -1,7 +1,7 @@
 """One message's story in plain words, with no I/O. The review page and `mailer show` both tell it."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -51,7 +51,7 @@ def timeline(message: History) -> list[Step]:
     """Oldest first, and then the steps whose time is not known."""
     steps = [
         *map(_attempt, message.attempts),
-        *_actions(message),
+        *map(_action, message.actions),
         *_reports(message.events),
         *_suppressions_made(message),
         *_stopped_by_suppression(message),
@@ -80,16 +80,8 @@ def _attempt(attempt: PastAttempt) -> Step:
     return Step(attempt.finished_at or attempt.started_at, kind, text, reply or None, attempt.relay)
 
 
-def _actions(message: History) -> list[Step]:
-    """A message has only its present `send_at`, so only the last move can say where to."""
-    last_move = next((a for a in reversed(message.actions) if a.action == "reschedule"), None)
-    return [_action(action, message.send_at if action is last_move else None) for action in message.actions]
-
-
-def _action(action: Action, moved_to: datetime | None) -> Step:
+def _action(action: Action) -> Step:
     text = ACTIONS.get(action.action, f"{action.action} by {{actor}}").format(actor=action.actor)
-    if moved_to:
-        text += f" to {moved_to.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     if action.recipients:
         text += f", for {counted(action.recipients, 'recipient')}"
     has_own_reason = action.action not in ("open", "forget")

@@ -203,7 +203,7 @@ park = _command(
 )
 reschedule = inputs.option_once(
     "--send-at", type=inputs.send_at, required=True, metavar="TIME", help="When: 2027-01-31 14:30, 2h, now."
-)(_command("reschedule", "A time that has passed means now.", whom=""))
+)(_command("reschedule", whom=""))
 retry = click.option("--anyway", is_flag=True, help="With filters, also mail that may have arrived before.")(
     _command("retry", "Filters find the second kind only by its cause, such as --cause suppressed.")
 )

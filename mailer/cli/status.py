@@ -80,7 +80,7 @@ def _mailings(found: list[Mailing]) -> None:
     layout.table(("TAG", *counts, "PROGRESS"), rows, shrink=("TAG", "PROGRESS"), right=counts)
     for each in found:
         if each.since:
-            layout.paragraph(f"For {each.tag}, this counts mail enqueued since {_minute(each.since)}.")
+            layout.paragraph(f"For {each.tag}, finished mail from before {_minute(each.since)} is left out.")
 
 
 def _minute(time: datetime) -> str:

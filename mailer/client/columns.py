@@ -7,8 +7,10 @@ What makes a message valid is decided in SQL.
 import json
 from collections.abc import Buffer, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from typing import Any, Literal, Required, TypedDict
+from uuid import UUID
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +123,14 @@ def _json(name: str, value: object, bind: _Bind) -> str:
     return f"CAST({bind(text, 'text')} AS jsonb)"
 
 
+def _vars(name: str, value: object, bind: _Bind) -> str:
+    if isinstance(value, Mapping):
+        value = {
+            key: str(each) if isinstance(each, UUID | Decimal | date) else each for key, each in value.items()
+        }
+    return _json(name, value, bind)
+
+
 def _attachments(name: str, value: object, bind: _Bind) -> str:
     if not isinstance(value, Iterable):
         raise _wrong(name, "a list of Attachment", value)
@@ -143,7 +153,8 @@ _WRITERS: dict[str, Callable[[str, object, _Bind], str]] = {
     **dict.fromkeys(Columns.__annotations__, _text),
     **dict.fromkeys(("to_addrs", "cc_addrs", "bcc_addrs"), _addresses),
     **dict.fromkeys(("send_at", "expires_at"), _time),
-    **dict.fromkeys(("headers", "metadata", "vars"), _json),
+    **dict.fromkeys(("headers", "metadata"), _json),
+    "vars": _vars,
     "attachments": _attachments,
     "raw": _bytes,
     "priority": _integer,

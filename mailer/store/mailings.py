@@ -24,10 +24,9 @@ class Mailing(Struct, kw_only=True):
     discarded: int = 0
     later: int = 0  # Of the waiting: scheduled, or waiting for a retry.
     next_at: datetime | None  # When the first of those is due.
-    has_started: bool
     per_second: float | None  # None if it does not move.
     seconds_left: float | None = None  # For the mail that is due, at that rate.
-    since: datetime | None  # Set if mail that was enqueued earlier is left out.
+    since: datetime | None  # Set if finished mail that was enqueued earlier is left out.
     counted_at: datetime
 
     def __post_init__(self) -> None:

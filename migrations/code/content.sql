@@ -15,7 +15,8 @@ END $$;
 CREATE VIEW mailer.content AS
 SELECT o.id, o.from_addr, o.envelope_from, o.reply_to, o.to_addrs, o.cc_addrs, o.bcc_addrs, o.subject,
     convert_to(o.text_body, 'UTF8') AS text_body, convert_to(o.html_body, 'UTF8') AS html_body,
-    o.headers::text, o.raw, o.message_id_header, greatest(o.created_at, o.send_at) AS date,
+    o.headers::text, o.raw, o.message_id_header,
+    coalesce((o.headers->>'Date')::timestamptz, greatest(o.created_at, o.send_at)) AS date,  -- Only `mailer.move` sets that header.
     mailer.files_in(o.attachments) AS files, mailer.file_contents_in(o.attachments) AS file_contents,
     o.template IS NOT NULL AS has_template, o.vars::text,
     CASE WHEN o.template_version IS NOT NULL

@@ -27,7 +27,11 @@ END $$;
 CREATE FUNCTION mailer.move(p mailer.pending, new_time timestamptz, why text) RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM mailer.stop_unmarked(p, 'rescheduled: ' || why), mailer.allow_update(p.id);
-    UPDATE mailer.outbox SET send_at = new_time WHERE id = p.id;
+    -- The Date header follows `send_at`. Once somebody may have a copy it is fixed, as mail servers know a repeat by it.
+    UPDATE mailer.outbox SET send_at = new_time, headers = CASE WHEN EXISTS (
+            SELECT FROM mailer.recipient WHERE outbox_id = p.id AND (status = 'sent' OR mailer.may_have_arrived(p.id, slot)))
+        THEN jsonb_build_object('Date', greatest(created_at, send_at)) || coalesce(headers, '{}') ELSE headers END
+    WHERE id = p.id;
     -- Otherwise the wait would count as time spent failing, and the next refusal could be the last.
     UPDATE mailer.pending SET due_at = new_time, failures = 0, failing_since = NULL WHERE id = p.id;
     PERFORM mailer.wake_workers();

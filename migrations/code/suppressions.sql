@@ -45,11 +45,11 @@ BEGIN
         SELECT CASE
             WHEN size IS NULL THEN (SELECT was_list_mail FROM mailer.summary WHERE id = message)
             WHEN raw IS NOT NULL THEN mailer.header_lines(raw) COLLATE "C" ~* '\nlist-unsubscribe[ \t]*:'
-            ELSE EXISTS (
-                SELECT FROM unnest(ARRAY[o.headers, (SELECT headers FROM mailer.template_version WHERE version = template_version)]) given,
-                    jsonb_object_keys(given) name
-                WHERE lower(name COLLATE "C") = 'list-unsubscribe') END
-        FROM mailer.outbox o WHERE id = message) IS TRUE;
+            ELSE EXISTS (SELECT FROM jsonb_object_keys(headers) name WHERE lower(name COLLATE "C") = 'list-unsubscribe') OR EXISTS (
+                SELECT FROM jsonb_each_text((SELECT headers FROM mailer.template_version WHERE version = template_version))
+                WHERE lower(key COLLATE "C") = 'list-unsubscribe' AND mailer.trimmed(mailer.filled(mailer.pieces_of(value), vars)) IS NOT NULL)
+            END
+        FROM mailer.outbox WHERE id = message) IS TRUE;
 END $$;
 
 -- A row with `no_such_address` ends after a time. Mailboxes come back, and a host can be wrong for a while.

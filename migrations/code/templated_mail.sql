@@ -6,6 +6,20 @@ CREATE FUNCTION mailer.size_in_html(value text) RETURNS bigint LANGUAGE sql IMMU
 RETURN octet_length(replace(replace(replace(replace(replace(
     value, '&', '&amp;'), '<', '&lt;'), '>', '&gt;'), '"', '&quot;'), '''', '&#x27;'));
 
+-- A job may be repeated after its template has changed. Its row goes on to meet its key in the unique index, and the
+-- lock makes sure that the key is still there.
+CREATE FUNCTION mailer.refuse_unless_repeated(m mailer.outbox, problem text) RETURNS mailer.outbox LANGUAGE plpgsql AS $$
+DECLARE
+    holder constant bigint := mailer.key_holder(m.queue, m.idempotency_key);
+    key text;
+BEGIN
+    SELECT idempotency_key INTO key FROM mailer.outbox WHERE id = holder FOR KEY SHARE;
+    IF (key = m.idempotency_key) IS NOT TRUE THEN
+        PERFORM mailer.refuse(problem);
+    END IF;
+    RETURN m;
+END $$;
+
 CREATE FUNCTION mailer.apply_template() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
@@ -34,14 +48,16 @@ BEGIN
         END IF;
     END LOOP;
     IF needed IS NULL THEN
-        PERFORM mailer.refuse(format('there is no template "%s" for the queue "%s": see mailer.save_template', NEW.template, NEW.queue));
+        RETURN mailer.refuse_unless_repeated(NEW,
+            format('there is no template "%s" for the queue "%s": see mailer.save_template', NEW.template, NEW.queue));
     END IF;
 
     FOREACH wanted IN ARRAY needed LOOP
         place := place + 1;
         value := vars->>wanted;
         IF value IS NULL THEN
-            PERFORM mailer.refuse(format('vars has no value for {{%s}}, which the template "%s" needs', wanted, NEW.template));
+            RETURN mailer.refuse_unless_repeated(NEW,
+                format('vars has no value for {{%s}}, which the template "%s" needs', wanted, NEW.template));
         END IF;
         size := size + octet_length(value)::bigint * in_plain[place];
         IF in_html[place] > 0 THEN
@@ -50,16 +66,13 @@ BEGIN
         EXIT WHEN size > 42000000;
     END LOOP;
     IF size > 42000000 THEN
-        PERFORM mailer.refuse('with its template filled in, the message is over the limit of 42 MB');
+        RETURN mailer.refuse_unless_repeated(NEW, 'with its template filled in, the message is over the limit of 42 MB');
     END IF;
 
     IF jsonb_array_length(jsonb_path_query_array(vars, 'strict $.*')) > place THEN  -- Values that it does not use are not stored.
         NEW.vars := (SELECT jsonb_object_agg(n, vars->n) FROM unnest(needed) n);
     END IF;
-    FOR i IN 2 .. coalesce(cardinality(subject), 0) BY 2 LOOP
-        subject[i] := vars->>subject[i];
-    END LOOP;
-    NEW.subject := nullif(array_to_string(subject, ''), '');
+    NEW.subject := nullif(mailer.filled(subject, vars), '');
     NEW.size := size;
     RETURN NEW;
 END $$;
@@ -74,7 +87,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- Triggers fire by name, so this comes after `before_insert`.
-CREATE TRIGGER fill_template BEFORE INSERT ON mailer.outbox FOR EACH ROW
+-- Triggers fire by name, so this comes after `before_insert` and `free_key`.
+CREATE TRIGGER use_template BEFORE INSERT ON mailer.outbox FOR EACH ROW
 WHEN (NEW.template IS NOT NULL AND mailer.require_own_queue(NEW.queue))
 EXECUTE FUNCTION mailer.apply_template();

@@ -43,7 +43,7 @@ async def test_each_message_counts_once(db, mailer, relay, workers):
 
     text = (await mailer("status")).stdout
     assert re.search(r"TAG +WAITING +SENT +FAILED +BOUNCED +PARKED +EXPIRED +CANCELLED +PROGRESS", text)
-    assert re.search(r"news +1 +2 +1 +1 +1 +1 +1 +goes on 2", text)
+    assert re.search(r"news +1 +2 +1 +1 +1 +1 +1 +next at 2", text)
     assert (await listed(mailer)).keys() == {"news"}
 
     await db.execute("SELECT mailer.cancel($1, 'why')", waiting)
@@ -58,7 +58,7 @@ async def test_each_message_counts_once(db, mailer, relay, workers):
 async def test_a_scheduled_mailing_says_when_it_starts_and_its_tag_stays_text(db, mailer):
     await db.enqueue_each(addresses(2), tag="a\x1b[2Jb", send_at=TOMORROW)
     text = (await mailer("status")).stdout
-    assert f"starts {TOMORROW.astimezone():%Y-%m-%d %H:%M}" in text
+    assert f"next at {TOMORROW.astimezone():%Y-%m-%d %H:%M}" in text
     assert r"a\x1b[2Jb" in text
     assert (await mailer("status", "--tag", "none")).stderr == "mailer: no message has the tag none\n"
     assert (await mailer("status", "--tag", " ")).exit_code == 2
@@ -82,18 +82,42 @@ async def test_only_a_mailing_that_moves_has_a_time_left(db, mailer, relay, work
     assert "no estimate" in (await mailer("status")).stdout
 
 
-async def test_a_long_history_is_left_out_of_the_list(db, mailer):
+@pytest.mark.parametrize(
+    ("ages", "rate"),
+    [
+        ([n / 10 for n in range(1, 600)], 10),
+        ([n / 10 for n in (*range(1, 30), *range(280, 600))], 10),
+        ([n / 10 for n in range(120, 600)], None),
+        ([n * 60 for n in range(1, 15)], 1 / 60),
+        ([1, 2], None),
+    ],
+    ids=["steady", "after a pause", "stopped", "slow", "just begun"],
+)
+async def test_the_present_rate_leaves_out_a_break(db, ages, rate):
+    query = "SELECT mailer.present_rate(ARRAY(SELECT now() - unnest($1::float8[]) * interval '1 second'))"
+    assert await db.fetchval(query, ages) == (rate and pytest.approx(rate, rel=0.1))
+
+
+async def test_tags_on_single_messages_do_not_crowd_a_mailing_out(db, mailer, relay, workers):
+    await db.enqueue_each(addresses(2), tag="news")
+    await workers.drain(relay)
+    await db.execute(MANY.format("'order-' || n"), 150)
+
+    assert (await listed(mailer)).keys() == {"news"}
+
+
+async def test_a_long_history_is_left_out_but_not_mail_that_still_waits(db, mailer):
     await db.execute(MANY.format("'reset'"), 10_001)
     await db.execute(BACKDATE)
-    await db.execute("DELETE FROM mailer.pending")  # What is neither waiting nor unsent counts as sent.
-    await db.enqueue(tag="reset")
+    await db.enqueue_each(addresses(2), tag="reset")
+    assert await db.fetchval("SELECT mailer.mailing('reset', most => 1)->>'waiting'") == "10003"
+    await db.execute("DELETE FROM mailer.pending WHERE id <= 10001")  # What is not waiting counts as sent.
 
     found = (await listed(mailer))["reset"]
 
-    assert (found["total"], found["waiting"]) == (1, 1)
-    assert "For reset, this counts mail enqueued since" in (await mailer("status")).stdout
-    assert (await mailer("status", "--tag", "reset", "--json")).json["total"] == 10_002
-    await db.enqueue(tag="reset")
+    assert (found["total"], found["waiting"]) == (2, 2)
+    assert "For reset, finished mail from before" in (await mailer("status")).stdout
+    assert (await mailer("status", "--tag", "reset", "--json")).json["total"] == 10_003
     assert await db.fetchval("SELECT mailer.mailing('reset', most => 1)->>'total'") == "2"
 
 
@@ -114,3 +138,5 @@ async def test_counts_that_are_kept_hold_no_tag(db, mailer):
     assert "bob@" not in await db.fetchval("SELECT c::text FROM mailer.census c")
     await mailer("cancel", 2, "--reason", "why")
     assert (await listed(mailer))["news"]["cancelled"] == 1
+    await db.execute("DELETE FROM mailer.outbox WHERE id = 6000")
+    assert (await listed(mailer))["news"]["total"] == 2999

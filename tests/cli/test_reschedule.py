@@ -33,7 +33,7 @@ async def test_a_mailing_is_put_off_and_then_brought_forward(db, mailer, relay, 
     assert (result.json["ids"], datetime.fromisoformat(result.json["send_at"])) == (ids, TOMORROW)
     assert await times(db, ids[0]) == (TOMORROW, TOMORROW)
     shown = (await mailer("show", ids[0])).stdout
-    assert f"to {TOMORROW:%Y-%m-%d %H:%M:%S} UTC" in shown
+    assert "Rescheduled by" in shown and f"reschedule {ids[0]} --send-at TIME" in shown
     assert "wrong day" in shown
     await workers.drain(relay)
     assert relay.copies == {"ann@example.com": 1}
@@ -141,7 +141,7 @@ async def test_a_bad_time_or_reason_changes_nothing(db, mailer):
             await db.execute(f"SELECT mailer.reschedule($1, {send_at}, 'why')", id)
     with pytest.raises(asyncpg.InvalidParameterValueError, match="reason"):
         await db.execute("SELECT mailer.reschedule($1, now(), ' ')", id)
-    for typed in ([], [" "], ["soon"], ["2h ago"], ["9999-06-01"], ["1h", "2h"]):
+    for typed in ([], [" "], ["soon"], ["2h ago"], ["2020-01-31 09:00"], ["9999-06-01"], ["1h", "2h"]):
         result = await mailer("reschedule", id, "--reason=why", *(f"--send-at={each}" for each in typed))
         assert (result.exit_code, "--send-at" in result.stderr) == (2, True)
     assert await times(db, id) == (TOMORROW, TOMORROW)
@@ -162,3 +162,20 @@ async def test_older_mail_in_a_copied_database_is_parked_even_if_it_was_moved(db
         await eventually(copy.counts, {"parked": 2, "sent": 1})
         await worker.stop()
     assert relay.copies == {"ann@example.com": 1}
+
+
+async def test_every_copy_of_a_moved_message_has_the_same_date(db, relay, workers):
+    relay.on("rcpt", "451 4.7.1 Greylisted", to="bob@example.com", times=1)
+    id = await db.enqueue(to_addrs=["ann@example.com", "bob@example.com"])
+    await db.execute("SELECT mailer.allow_update(1); UPDATE mailer.outbox SET created_at = '2020-01-01'")
+    await workers.drain(relay, **SLOW_RETRIES)
+
+    await db.execute("SELECT mailer.reschedule($1, $2, 'why')", id, TOMORROW)
+    await db.execute("SELECT mailer.reschedule($1, now(), 'why')", id)
+    await workers.drain(relay)
+
+    first, second = relay.kept
+    assert (second.recipients, second.message.get_all("Date")) == (
+        ["bob@example.com"],
+        [first.message["Date"]],
+    )

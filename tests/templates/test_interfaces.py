@@ -5,7 +5,10 @@ import email.policy
 import re
 import shlex
 from base64 import b64encode
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import psycopg
 import pytest
@@ -73,6 +76,18 @@ async def test_send_python_show_search_and_the_preview_agree(db, mailer, client,
         assert "Dear &lt;Zoë&gt; a=b" in page
         html = await read(client, f"/messages/{id}/html")
         assert "<p>&lt;Zoë&gt; a=b</p>" in html and b64encode(b"GIF89a").decode() in html
+
+
+async def test_python_takes_the_values_that_an_orm_gives(db):
+    await db.save_template("bill", subject="{{id}} {{sum}} {{day}} {{n}}", text_body="Hi")
+    vars = {"id": UUID(int=1), "sum": Decimal("1.50"), "day": date(2027, 1, 31), "n": 3}
+
+    with psycopg.connect(db.url) as connection:
+        id = enqueue(
+            connection, from_addr="hi@shop.example", to_addrs="a@b.example", template="bill", vars=vars
+        )
+
+    assert (await db.message(id))["subject"] == f"{UUID(int=1)} 1.50 2027-01-31 3"
 
 
 @pytest.mark.parametrize(

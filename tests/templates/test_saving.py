@@ -26,6 +26,9 @@ BAD_TEMPLATES = {
     "too many": ({"text_body": "{{x}}" * 10_001}, "10,000"),
     "too large": ({"text_body": "x" * 42_000_001}, "42 MB"),
     "an attribute": ({"html_body": '<a title="a > b" href=https://x/{{x}}>'}, "outside quotes"),
+    "after a stray quote": ({"html_body": "<img alt=Bob's src={{x}}>"}, 'at "<img alt=Bob\'s src={{"'),
+    "after nested quotes": ({"html_body": '<td style="font:"Open Sans"" width={{x}}>'}, "outside quotes"),
+    "URL-encoded": ({"html_body": '<a href="https://x/%7B%7Btoken%7D%7D">'}, "%7B%7Btoken%7D%7D"),
     "a tag's name": ({"html_body": "Mail <{{x}}>"}, "outside quotes"),
     "a reserved header": ({"text_body": "x", "headers": {"Bcc": "{{x}}"}}, "Bcc is reserved"),
     "a Message-ID": ({"text_body": "x", "headers": {"message-id": "<a@b>"}}, "message-id cannot be shared"),
@@ -74,7 +77,8 @@ async def test_a_bad_row_is_refused_by_name_and_without_its_values(db, case):
 
 async def test_placeholders_may_stand_wherever_escaping_keeps_them_text(db):
     page = """<!--[if mso]>{{a}}<![endif]--><a title='1 > 0' href = "x/{{ b }}" alt="x<y">"{{prénom}}"</a>
-        <style>@media print{p{color:{{c.d-e}}}}</style> 1 < 2 {{a}} {{"{{"}}f}}"""
+        <style>@media print{p{color:{{c.d-e}}}}</style> 1 < 2 {{\xa0a\xa0}} {{"{{"}}f}}
+        <img alt="Shop <{{a}}>" src=a.png?b=c>{{a}}<p class=x>It's {{a}}"""
     await db.save_template("welcome", html_body=page)
 
     assert set(await db.fetchval("SELECT names FROM mailer.templates")) == {"a", "b", "prénom", "c.d-e"}
@@ -114,6 +118,23 @@ async def test_the_size_counts_a_value_as_the_worker_escapes_it(db):
     ]
 
     assert await db.fetchval("SELECT count(DISTINCT size) FROM mailer.outbox WHERE id = ANY($1)", ids) == 1
+
+
+@pytest.mark.parametrize(
+    "change", ["save_template('welcome', text_body => '{{more}}')", "drop_template('welcome')"]
+)
+async def test_a_repeated_key_gives_the_first_message_whatever_became_of_its_template(db, change):
+    call = """SELECT mailer.enqueue('hi@shop.example', '{ann@example.com}',
+        template => 'welcome', idempotency_key => $1)"""
+    await db.save_template("welcome", text_body="Hi")
+    first = await db.fetchval(call, "first")
+    await db.execute(f"SELECT mailer.cancel({await db.fetchval(call, 'freed')}, 'No'), mailer.{change}")
+
+    assert await db.fetchval(call, "first") == first
+    for key in ("new", "freed"):
+        with pytest.raises(Refused):
+            await db.fetchval(call, key)
+    assert await db.counts() == {"queued": 1, "cancelled": 1}
 
 
 async def test_a_row_cannot_choose_its_version(db):

@@ -144,6 +144,17 @@ async def test_a_rows_own_headers_replace_the_templates_and_are_not_filled_in(db
     ]
 
 
+async def test_it_is_list_mail_only_if_the_header_is_not_left_out(db, relay, workers):
+    await db.execute("INSERT INTO mailer.suppressions (address, only_lists) VALUES ('ann@example.com', true)")
+    await db.save_template("any", text_body="Hi", headers={"list-unsubscribe": "{{link}}"})
+    ids = [await db.enqueue(template="any", vars={"link": link}) for link in ("https://shop.example/u", " ")]
+
+    await workers.drain(relay)
+
+    assert [await db.status(id) for id in ids] == ["cancelled", "sent"]
+    assert [parsed(each)["List-Unsubscribe"] for each in relay.kept] == [None]
+
+
 @pytest.mark.parametrize("value", ["small", "large" * 100_000], ids=["small", "large"])
 async def test_a_large_attachment_is_loaded_once_and_reaches_everybody(db, any_relay, workers, value):
     data = random.Random(0).randbytes(1_200_000)

@@ -17,7 +17,7 @@ async def test_a_scheduled_mailing_is_found_and_sent_now(db, relay, workers, pag
     await page.reload()
     mailings = page.locator(".mailings")
     await expect(mailings).to_contain_text(TAG)
-    await expect(mailings).to_contain_text(f"starts {TOMORROW:%Y-%m-%d %H:%M:%S} UTC")
+    await expect(mailings).to_contain_text(f"next at {TOMORROW:%Y-%m-%d %H:%M:%S} UTC")
 
     await mailings.get_by_role("link", name="3").click()
     await page.get_by_role("button", name="Reschedule…").click()
