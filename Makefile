@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Beside its peers, in about five minutes. ARGS=--help names the parts, and the other benchmarks.
+# Beside its peers, in about ten minutes. ARGS=--help names the parts, and the other benchmarks.
 bench: postgres $(PEERS_INSTALLED)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)
 
