@@ -74,7 +74,7 @@ async def test_a_commit_sends_every_column_and_a_rollback_nothing(caller, db, re
 async def test_it_takes_every_argument_of_the_sql_function(db):
     names = await db.fetchval("SELECT proargnames FROM pg_proc WHERE oid = 'mailer.enqueue'::regproc")
 
-    assert set(names) == set(Columns.__annotations__) == {*FULL, "attachments", "raw"}
+    assert set(names) == set(Columns.__annotations__) == {*FULL, "attachments", "raw", "template", "vars"}
 
 
 async def test_what_can_only_mean_one_thing_is_taken(connection, db):

@@ -10,6 +10,7 @@ from mailer.policy.routing import Routes
 from mailer.store.overview import Holdup, Presence
 from tests.cli.conftest import mailer  # noqa: F401
 from tests.support.waiting import eventually
+from tests.support.workers import SLOW_RETRIES
 from tests.web.conftest import read
 
 
@@ -51,8 +52,7 @@ async def test_the_page_and_the_command_give_every_reason(db, client, mailer):  
 async def test_a_retry_quotes_the_reply(db, relay, workers, why):
     relay.on("rcpt", "450 4.2.0 Greylisted")
     id = await db.enqueue()
-    await db.execute("UPDATE mailer.pending SET failures = 20")  # Its next delay is then a long one.
-    workers.start(relay)
+    workers.start(relay, **SLOW_RETRIES)
     await until(why, id, "Greylisted")
     assert (await why(id)).startswith("It will be tried again in")
 

@@ -159,11 +159,8 @@ class Pool:
     def take_to_pipeline(self) -> Claim | None:
         """Mail goes behind a dot, whose reply may take minutes, only if no other connection is free."""
         claim = self._next_claim() if len(self._prefetch) > len(self._idle) + self._opening else None
-        return (
-            self._take(claim)
-            if claim and self._preparer.has_all_for(claim) and not claim.reconnects
-            else None
-        )
+        is_ready = claim and self._preparer.has_all_for(claim) and not claim.reconnects
+        return self._take(claim) if claim and is_ready else None
 
     def next_to_compose(self) -> Claim | None:
         return self._prefetch.first(self._preparer.can_compose_ahead)
