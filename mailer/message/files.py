@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mailer.message import wire
-from mailer.message.media_types import OPAQUE, media_type
+from mailer.message.media_types import CALENDAR, OPAQUE, media_type
 from mailer.message.model import Attachment, EncodedFile, MediaType
 from mailer.message.text import one_line
 
@@ -19,7 +19,7 @@ def encoded(attachment: Attachment) -> EncodedFile:
         if label.kind.startswith(("message/", "multipart/")):
             label = MediaType(OPAQUE, {})
     content_id = one_line(attachment.content_id or "").strip("<>")
-    invitation = attachment.content if label.is_invitation else None
+    invitation = attachment.content if label.kind == CALENDAR and "method" in label.parameters else None
     return EncodedFile(attachment.filename, content_id, label, encoding, pieces, invitation)
 
 

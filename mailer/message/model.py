@@ -35,10 +35,6 @@ class MediaType(NamedTuple):
     def __str__(self) -> str:
         return "; ".join([self.kind, *map("=".join, self.parameters.items())])
 
-    @property
-    def is_invitation(self) -> bool:
-        return self.kind == "text/calendar" and "method" in self.parameters
-
 
 @dataclass(slots=True, repr=False)
 class EncodedFile:

@@ -65,7 +65,7 @@ def mail_of(row: Row, template: Template | None) -> Mail:
         text_body=row["text_body"],
         html_body=row["html_body"],
         headers=headers,
-        attachments=_attachments(row) if row["files"] else [],
+        attachments=_attachments(row),
         raw=row["raw"],
         message_id=row["message_id_header"],
         date=row["date"],

@@ -1,7 +1,5 @@
 """Templates through the command, Python and the review page, and docs/templates.md as it is printed."""
 
-import email
-import email.policy
 import re
 import shlex
 from base64 import b64encode
@@ -34,7 +32,7 @@ async def test_the_page_leads_from_subscribers_to_a_mailing_that_one_click_stops
 
     assert [each.recipients for each in relay.kept] == [["me@shop.example"], ["ann@example.com"]]
     assert await db.counts() == {"sent": 2, "cancelled": 1}
-    message = email.message_from_bytes(relay.kept[1].data, policy=email.policy.default)
+    message = relay.kept[1].message
     link = f"https://shop.example/unsubscribe/{tokens['ann@example.com']}"
     assert (message["Subject"], message["List-Unsubscribe"]) == ("News for Ann", f"<{link}>")
     assert message["List-Unsubscribe-Post"] == "List-Unsubscribe=One-Click"
@@ -68,7 +66,7 @@ async def test_send_python_show_search_and_the_preview_agree(db, mailer, client,
 
     assert len((await mailer("list", "--search", "greetings zoë", "--json")).json["messages"]) == 2
     for id, kept in zip(ids, relay.kept, strict=True):
-        message = email.message_from_bytes(kept.data, policy=email.policy.default)
+        message = kept.message
         assert message.get_body(["html"]).get_content() == '<p>&lt;Zoë&gt; a=b</p><img src="cid:logo">'
         shown, page = (await mailer("show", id)).stdout, await opened(client, id)
         assert f"Greetings to {name}" in shown

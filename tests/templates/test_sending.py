@@ -1,8 +1,6 @@
 """Templated mail, as the relay keeps it."""
 
 import contextlib
-import email
-import email.policy
 import html
 import json
 import random
@@ -36,10 +34,6 @@ def file(name, data, **more):
     return {"filename": name, "content": b64encode(data).decode(), **more}
 
 
-def parsed(kept):
-    return email.message_from_bytes(kept.data, policy=email.policy.default)
-
-
 def reading(kept):
     """Every part's headers and bytes, less what differs between any two messages."""
     unique = ("message-id", "date", "x-mailer-token")
@@ -53,7 +47,7 @@ def reading(kept):
             part.get_content_type(),
             part.get_payload(decode=True),
         )
-        for part in parsed(kept).walk()
+        for part in kept.message.walk()
     ]
 
 
@@ -109,10 +103,10 @@ async def test_it_reads_back_the_same_as_mail_that_the_application_filled_in(db,
 
     assert await db.counts() == {"sent": 600}
     ids = dict(await db.fetch("SELECT message_id_header, id FROM mailer.messages"))
-    kept = {ids[parsed(each)["Message-ID"]]: each for each in relay.kept}
+    kept = {ids[each.message["Message-ID"]]: each for each in relay.kept}
     for templated, by_hand in pairs:
         assert reading(kept[templated]) == reading(kept[by_hand])
-        assert (kept[templated].recipients, parsed(kept[templated])["Bcc"]) == (["ann@example.com"], None)
+        assert (kept[templated].recipients, kept[templated].message["Bcc"]) == (["ann@example.com"], None)
 
 
 async def test_a_value_that_is_no_string_reads_as_postgresql_writes_it(db, relay, workers):
@@ -122,7 +116,7 @@ async def test_a_value_that_is_no_string_reads_as_postgresql_writes_it(db, relay
 
     await workers.drain(relay)
 
-    message = parsed(relay.kept[0])
+    message = relay.kept[0].message
     assert message["Subject"] == "1.50"
     assert message.get_content() == f'1.50 1{"0" * 30} true {{"x": ["é", null]}} 1.50'
 
@@ -135,7 +129,7 @@ async def test_a_rows_own_headers_replace_the_templates_and_are_not_filled_in(db
 
     await workers.drain(relay)
 
-    message = parsed(relay.kept[0])
+    message = relay.kept[0].message
     assert [message.get_all(name) for name in ("X-A", "X-B", "X-C", "Message-ID")] == [
         ["1"],
         ["{{a}}"],
@@ -152,7 +146,7 @@ async def test_it_is_list_mail_only_if_the_header_is_not_left_out(db, relay, wor
     await workers.drain(relay)
 
     assert [await db.status(id) for id in ids] == ["cancelled", "sent"]
-    assert [parsed(each)["List-Unsubscribe"] for each in relay.kept] == [None]
+    assert [each.message["List-Unsubscribe"] for each in relay.kept] == [None]
 
 
 @pytest.mark.parametrize("value", ["small", "large" * 100_000], ids=["small", "large"])
@@ -168,7 +162,7 @@ async def test_a_large_attachment_is_loaded_once_and_reaches_everybody(db, any_r
 
     assert await worker.stop() == 0
     assert len(any_relay.kept) == 13
-    for message in map(parsed, any_relay.kept):
+    for message in (each.message for each in any_relay.kept):
         assert message.get_body().get_content() == value
         assert [each.get_content() for each in message.iter_attachments()] == [data]
 
@@ -181,7 +175,7 @@ async def test_a_worker_does_not_take_a_new_version_for_one_that_had_its_number(
         assert await db.save_template("any", text_body=text) == 1
         await db.wait_for(await db.enqueue(template="any"), "sent")
 
-    assert [parsed(each).get_content().strip() for each in relay.kept] == ["Before", "After"]
+    assert [each.message.get_content().strip() for each in relay.kept] == ["Before", "After"]
 
 
 async def test_the_cache_keeps_what_was_used_last_within_its_bytes(db):
@@ -252,5 +246,5 @@ async def test_it_works_in_a_database_that_is_not_in_utf8(databases, relay, tmp_
             await workers.drain(relay)
         assert await db.counts() == {"sent": 1, "failed": 1}
 
-    message = parsed(relay.kept[0])
+    message = relay.kept[0].message
     assert (message["Subject"], message.get_content()) == ("Zoë", "Grüße, Zoë")
